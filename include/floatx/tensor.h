@@ -1,0 +1,61 @@
+/* How a kernel sees a quantised tensor: rows of packed values, and where each row's scales are.
+ * The Python side (_layout.py) has checked every size and stride, so kernels trust them. */
+#ifndef FLOATX_TENSOR_H
+#define FLOATX_TENSOR_H
+
+#include "base.h"
+#include "formats.h"
+
+#define FX_MAX_AXES 16
+#define FX_MAX_SIDE 4
+
+/* An axis above the last. Rows are numbered in C order over these axes. */
+typedef struct {
+    int64_t size;
+    int64_t stride;       /* in bytes */
+    int64_t block;        /* how many positions share a scale */
+    int64_t scale_stride; /* in scales */
+} fx_axis;
+
+/* A contiguous array of numbers in a dense or one-byte element format, or absent (NULL). */
+typedef struct {
+    const uint8_t *data;
+    fx_format format;
+    bool single; /* one number that serves everywhere */
+} fx_operand;
+
+typedef struct {
+    fx_format format;
+    const uint8_t *data;
+    int64_t rows, cols;
+    int n_axes;
+    fx_axis axes[FX_MAX_AXES];
+
+    /* value = (code - zero_point) * (scale * global_scale) + bias, for element formats. */
+    fx_operand scale, global_scale, zero_point, bias;
+    int64_t run; /* how many columns share a scale */
+    bool divide, global_divide;
+
+    /* Further arrays and numbers, such as a codebook. A family's header names its slots. */
+    const void *side[FX_MAX_SIDE];
+    int64_t parameter[FX_MAX_SIDE];
+} fx_tensor;
+
+typedef struct {
+    const uint8_t *data;
+    int64_t first_scale;
+} fx_row;
+
+FX_INLINE fx_row fx_locate_row(const fx_tensor *tensor, int64_t number) {
+    fx_row row = {tensor->data, 0};
+    for (int a = tensor->n_axes - 1; a >= 0; a--) {
+        const fx_axis *axis = &tensor->axes[a];
+        int64_t position = number;
+        if (a > 0) position %= axis->size, number /= axis->size;
+        row.data += position * axis->stride;
+        if (axis->scale_stride) row.first_scale += position / axis->block * axis->scale_stride;
+    }
+    return row;
+}
+
+#endif

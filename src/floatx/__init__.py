@@ -1,0 +1,20 @@
+"""Decode, encode and compute on low-bit tensors at the speed of memory."""
+
+from ._decode import dequantize, get_rows
+from ._errors import FormatError
+from ._formats import Format, formats
+from ._qarray import QArray
+from ._runtime import CpuInfo, cpu_info
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CpuInfo",
+    "Format",
+    "FormatError",
+    "QArray",
+    "cpu_info",
+    "dequantize",
+    "formats",
+    "get_rows",
+]

@@ -1,0 +1,32 @@
+from typing import Any
+
+from ._arrays import Array
+from ._layout import Layout
+
+FORMATS: tuple[dict[str, Any], ...]
+ISAS: tuple[str, ...]
+MAX_AXES: int
+
+class Tensor:
+    layout: Layout
+    def __init__(self, layout: Layout) -> None: ...
+
+def decode(
+    tensor: Tensor,
+    indices: Array | None,
+    out: Array,
+    dtype: str,
+    round_operands: bool,
+    fresh: bool,
+    threads: int,
+) -> None: ...
+def host() -> dict[str, Any]: ...
+def force_isa(name: str | None) -> None: ...
+def active_isa() -> str: ...
+def active_decode_isa(format: str, dtype: str) -> str: ...
+def describe_x86(
+    vendor: bytes, leaf1_eax: int, leaf1_ecx: int, leaf7_ebx: int, xcr0: int
+) -> dict[str, Any]: ...
+def choose_decode_isa(
+    description: dict[str, Any], forced: str | None, format: str, dtype: str
+) -> str: ...

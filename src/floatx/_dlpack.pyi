@@ -1,0 +1,3 @@
+from typing import Any
+
+def describe(capsule: object) -> dict[str, Any]: ...

@@ -1,0 +1,293 @@
+"""The value type."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from ._arrays import Array, contiguous, is_torch, like
+from ._backend import backend_of, namespace_of
+from ._formats import Format
+from ._layout import Axis, Layout, merged
+from ._output import Output
+from ._runtime import thread_count
+from ._scales import Scales, check_scales
+from ._storage import check_storage, readable
+
+
+class QArray:
+    """Quantised values, with all that is needed to decode them. It shares `data`'s memory.
+
+    Args:
+        data: The stored bytes: an array whose last axis is one row, or a buffer.
+        format: A name from `formats()`. It may be left out if `data` has an FP8 dtype.
+        shape: The decoded shape, where `data` does not tell it.
+        scale: For element formats: one number, a 1-D array along `axis`, or a grid of the data's
+            rank. A value is `(code - zero_point) * scale + bias`.
+        block: How much of each trailing axis one scale covers; -1 is the whole axis. The last
+            block of an axis may be short. By default, the quotient of the shapes.
+        axis: The axis of a 1-D scale.
+        divide: Divide by the scale instead.
+        global_scale: One number, by which the scale is first multiplied.
+        global_divide: Divide the scale by it instead.
+        zero_point: Of the scale's shape, or one number.
+        bias: Of the scale's shape, or one number; added in one fused multiply-add.
+        codebook: For trellis formats, the `tcq.Codebook` that encoded the data.
+    """
+
+    __module__ = "floatx"
+    __slots__ = ("_array", "_codebook", "_format", "_handles", "_model", "_scales", "_shape")
+
+    _array: Array
+    _format: Format
+    _shape: tuple[int, ...]
+    _scales: Scales | None
+    _codebook: Any
+    _model: Any
+    """The PyTorch tensor that `data` was, if it was one: results come back in kind."""
+    _handles: dict[bool, Any]
+
+    def __init__(
+        self,
+        data: Any,
+        format: Any = None,
+        *,
+        shape: Any = None,
+        scale: Any = None,
+        block: Any = None,
+        axis: int = -2,
+        divide: bool = False,
+        global_scale: Any = None,
+        global_divide: bool = False,
+        zero_point: Any = None,
+        bias: Any = None,
+        codebook: Any = None,
+    ) -> None:
+        self._array, self._format, self._shape = check_storage(data, format, shape)
+        self._model = data if is_torch(data) else None
+        self._handles = {}
+        scaling = {
+            "scale": scale,
+            "block": block,
+            "divide": divide,
+            "global_scale": global_scale,
+            "global_divide": global_divide,
+            "zero_point": zero_point,
+            "bias": bias,
+        }
+        if self._format.family == "element":
+            self._scales = check_scales(
+                self._array, self._format, self._shape, axis=axis, **scaling
+            )
+        else:
+            self._scales = None
+            for name, value in scaling.items():
+                if value is not None and value is not False:
+                    raise ValueError(f"{name} is for element formats, not {self.format}")
+        if codebook is not None:
+            raise ValueError(f"codebook is for trellis formats, not {self.format}")
+        self._codebook = codebook
+
+    @property
+    def data(self) -> Any:
+        """The stored bytes, a row to the last axis."""
+        return like(self._model, self._array)
+
+    @property
+    def format(self) -> str:
+        return self._format.name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The decoded shape."""
+        return self._shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def scale(self) -> Any:
+        """The scale as a grid of the data's rank, or None."""
+        return self._operand("scale")
+
+    @property
+    def block(self) -> tuple[int, ...] | None:
+        """How much of each axis one entry of `scale` covers, or None."""
+        return self._scales.block if self._scales else None
+
+    @property
+    def global_scale(self) -> Any:
+        return self._operand("global_scale")
+
+    @property
+    def zero_point(self) -> Any:
+        return self._operand("zero_point")
+
+    @property
+    def bias(self) -> Any:
+        return self._operand("bias")
+
+    @property
+    def divide(self) -> bool:
+        return bool(self._scales and self._scales.divide)
+
+    @property
+    def global_divide(self) -> bool:
+        return bool(self._scales and self._scales.global_divide)
+
+    @property
+    def codebook(self) -> Any:
+        """The codebook of a trellis format, or None."""
+        return self._codebook
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the data and of all that lies beside it."""
+        return sum(array.nbytes for array in self._arrays())
+
+    def __len__(self) -> int:
+        if not self._shape:
+            raise TypeError("a QArray of rank 0 has no length")
+        return self._shape[0]
+
+    def __getitem__(self, key: Any) -> "QArray":
+        """A view of some rows: integers and slices, on any axis but the last."""
+        result = self._with(self._array, self._shape, self._scales)
+        for axis, index in reversed(list(enumerate(self._leading_indices(key)))):
+            if isinstance(index, slice):
+                result = result._sliced(axis, index)
+            else:
+                result = result._sliced(axis, slice(index, index + 1))._squeezed(axis)
+        return result
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a QArray must be decoded, which is a copy")
+        if namespace_of(self._array) is not np:
+            raise TypeError("this QArray is on a GPU; use floatx.dequantize, then move the result")
+        values = self._decode(None, Output(None, self._shape, None, [self._array]), None).array
+        return values if dtype is None else values.astype(dtype, copy=False)
+
+    def __repr__(self) -> str:
+        block = f", block={self.block}" if self._scales else ""
+        return f"QArray({self.format!r}, shape={self._shape}{block}, nbytes={self.nbytes})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Through the constructor, so that a pickle outlives changes to the private state.
+        return _unpickle, (self.data, self.format, self._options())
+
+    def _options(self) -> dict[str, Any]:
+        """The keyword arguments that, with `data` and `format`, rebuild this QArray."""
+        names = ("shape", "scale", "block", "global_scale", "zero_point", "bias", "codebook")
+        options = {name: getattr(self, name) for name in (*names, "divide", "global_divide")}
+        return {k: v for k, v in options.items() if v is not None and v is not False}
+
+    def _operand(self, name: str) -> Any:
+        array = getattr(self._scales, name, None)
+        return None if array is None else like(self._model, array)
+
+    def _arrays(self) -> list[Array]:
+        s = self._scales
+        if s is None:
+            return [self._array]
+        arrays = (self._array, s.scale, s.global_scale, s.zero_point, s.bias)
+        return [array for array in arrays if array is not None]
+
+    def _with(self, array: Array, shape: tuple[int, ...], scales: Scales | None) -> "QArray":
+        other = object.__new__(type(self))
+        other._format, other._codebook, other._model = self._format, self._codebook, self._model
+        other._array, other._shape, other._scales, other._handles = array, shape, scales, {}
+        return other
+
+    def _leading_indices(self, key: Any) -> list[int | slice]:
+        indices = list(key) if isinstance(key, tuple) else [key]
+        ellipses = [i for i, index in enumerate(indices) if index is Ellipsis]
+        if ellipses:
+            indices[ellipses[0] : ellipses[0] + 1] = [slice(None)] * (self.ndim - len(indices) + 1)
+        if len(indices) == self.ndim and isinstance(indices[-1], slice):
+            cols = range(self._shape[-1])
+            if cols[indices[-1]] == cols:
+                indices.pop()
+        if len(indices) >= max(self.ndim, 1):
+            raise IndexError(
+                f"a QArray keeps its rows whole, so the last axis of {self._shape} takes no index; "
+                "dequantize first"
+            )
+        for axis, (index, size) in enumerate(zip(indices, self._shape, strict=False)):
+            if isinstance(index, slice):
+                continue
+            if isinstance(index, bool) or not isinstance(index, (int, np.integer)):
+                raise TypeError(
+                    f"a QArray takes integers and slices, not {type(index).__name__}; "
+                    "floatx.get_rows takes an array of indices"
+                )
+            if not -size <= index < size:
+                raise IndexError(f"index {index} is out of range for axis {axis} of size {size}")
+            indices[axis] = operator.index(index) % size
+        return indices
+
+    def _sliced(self, axis: int, index: slice) -> "QArray":
+        positions = range(self._shape[axis])[index]
+        return self._with(
+            self._array[(slice(None),) * axis + (index,)],
+            (*self._shape[:axis], len(positions), *self._shape[axis + 1 :]),
+            self._scales and self._scales.select(axis, positions),
+        )
+
+    def _squeezed(self, axis: int) -> "QArray":
+        return self._with(
+            self._array.squeeze(axis),
+            self._shape[:axis] + self._shape[axis + 1 :],
+            self._scales and self._scales.squeeze(axis),
+        )
+
+    def _layout(self) -> Layout:
+        data, shape, scales = readable(self._array), self._shape or (1,), self._scales
+        block = scales.block if scales else tuple(max(size, 1) for size in shape)
+        axes, n_scales = [], -(-shape[-1] // block[-1])
+        for a in reversed(range(len(shape) - 1)):
+            count = -(-shape[a] // block[a])
+            axes.append(Axis(shape[a], data.strides[a], block[a], n_scales if count > 1 else 0))
+            n_scales *= count
+        row_bytes = self._format._row_bytes(shape[-1])
+        layout = Layout(self._format._kernel, data, merged(axes[::-1]), shape[-1], row_bytes)
+        if scales is None:
+            return layout
+        operands: dict[str, Any] = {
+            name: contiguous(array)
+            for name in ("scale", "global_scale", "zero_point", "bias")
+            if (array := getattr(scales, name)) is not None
+        }
+        return layout._replace(
+            run=block[-1], divide=scales.divide, global_divide=scales.global_divide, **operands
+        )
+
+    def _tensor(self, keep_rows: bool = True) -> Any:
+        """The back end's handle. Without `keep_rows`, only the order of the values is kept."""
+        if handle := self._handles.get(keep_rows):
+            return handle
+        layout = self._layout()
+        if not keep_rows and not self._format._row_extra_bytes:
+            layout = layout.with_longest_rows()
+        handle = backend_of(self._array).Tensor(layout)
+        # A copy that was made for the kernels would go stale if the original changed.
+        if all(any(mine is used for used in layout) for mine in self._arrays()):
+            self._handles[keep_rows] = handle
+        return handle
+
+    def _decode(
+        self, rows: Array | None, output: Output, threads: int | None, round_operands: bool = False
+    ) -> Output:
+        """Fills `output` with the rows of those flat numbers, or with all for None."""
+        out, threads = output.array, thread_count(threads)
+        if out.size:
+            tensor = self._tensor(rows is not None)
+            backend_of(out).decode(
+                tensor, rows, out, output.dtype, round_operands, output.fresh, threads
+            )
+        return output
+
+
+def _unpickle(data: Any, format: str, options: dict[str, Any]) -> QArray:
+    return QArray(data, format, **options)

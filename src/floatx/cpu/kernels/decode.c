@@ -1,0 +1,51 @@
+/* One chunk of a decode: from a reader to a writer. */
+#include "reader.h"
+#include "writer.h"
+
+/* Scattered rows defeat the hardware's prefetcher, so the start of each is fetched this early. */
+enum { ROWS_AHEAD = 4, BYTES_AHEAD = 512 };
+
+FX_INLINE void prefetch_row(const fx_tensor *tensor, int64_t number) {
+    const fx_format_info *format = &fx_formats[tensor->format];
+    const int64_t n_bytes = tensor->cols * format->block_bytes;
+    const uintptr_t row = (uintptr_t)fx_locate_row(tensor, number).data;
+    for (int i = 0; i < BYTES_AHEAD && i * format->block_values < n_bytes; i += FX_LINE)
+        __builtin_prefetch((const void *)(row + i));
+}
+
+FX_INLINE void decode_chunk(const fx_decode_job *job, int64_t chunk, fx_format dtype) {
+    const fx_tensor *tensor = job->tensor;
+    const int64_t first_row = chunk / job->chunks_per_row * job->chunk_rows;
+    const int64_t first_col = chunk % job->chunks_per_row * job->chunk_cols;
+    const int64_t n_rows = FX_MIN(job->chunk_rows, job->n_rows - first_row);
+    const int64_t n_cols = FX_MIN(job->chunk_cols, tensor->cols - first_col);
+
+    fx_reader reader;
+    fx_open_reader(&reader, tensor, job->round_operands ? dtype : FX_float32);
+    if (job->indices) reader.lookahead = tensor->cols > 4 * FX_TILE ? BYTES_AHEAD : 0;
+
+    fx_writer_buffers buffers;
+    uint8_t *out = job->out + (first_row * tensor->cols + first_col) * fx_dtype_bytes(dtype);
+    fx_writer writer = fx_open_writer(&buffers, out, n_rows * n_cols, dtype, job->stream);
+
+    for (int64_t row = first_row; row < first_row + n_rows; row++) {
+        if (job->indices && row + ROWS_AHEAD < job->n_rows)
+            prefetch_row(tensor, job->indices[row + ROWS_AHEAD]);
+        fx_seek(&reader, job->indices ? job->indices[row] : row, first_col);
+        for (int64_t left = n_cols; left > 0; left -= FX_TILE) {
+            const int n = (int)FX_MIN(left, FX_TILE);
+            fx_read(&reader, n, fx_next_tile(&writer));
+            fx_write_tile(&writer, n);
+        }
+    }
+    fx_close_writer(&writer);
+}
+
+void FX_KERNEL(fx_decode_chunk)(void *context, int64_t chunk) {
+    const fx_decode_job *job = context;
+    switch (job->dtype) {
+    case FX_bfloat16: decode_chunk(job, chunk, FX_bfloat16); break;
+    case FX_float16: decode_chunk(job, chunk, FX_float16); break;
+    default: decode_chunk(job, chunk, FX_float32);
+    }
+}

@@ -1,0 +1,90 @@
+/* Tile functions of the dense and element formats. */
+#include "elements.h"
+
+#include "reader.h"
+#include "scales.h"
+
+/* The last values of a row, which do not fill a vector. */
+FX_INLINE vf32 load_tail(const uint8_t *data, int first, int n, fx_load_function *load, int bits) {
+    uint8_t padded[8 * FX_LANES] = {0};
+    memcpy(padded, data + first * bits / 8, (size_t)(n - first) * bits / 8);
+    return load(padded, 0);
+}
+
+FX_INLINE void widen(const uint8_t *data, int n, float *out, fx_load_function *load, int bits) {
+    int i = 0;
+    for (; i + FX_LANES <= n; i += FX_LANES) store_f32(out + i, load(data, i));
+    if (i < n) store_f32(out + i, load_tail(data, i, n, load, bits));
+}
+
+#define WIDEN(name, family, values, bytes, ...) \
+    case FX_##name: widen(data, n, out, load_##name, 8 * bytes / values); break;
+
+void fx_widen(fx_format format, const uint8_t *data, int n, float *out) {
+    switch (format) {
+        FX_DENSE_FORMATS(WIDEN)
+        FX_ELEMENT_FORMATS(WIDEN)
+    default: break;
+    }
+}
+
+/* A whole tile, in runs of a constant length. */
+FX_INLINE void multiply_tile(const uint8_t *data, const float *scale, int run, float *out,
+                             fx_load_function *load) {
+    const int step = FX_MAX(run, 4 * FX_LANES);
+    for (int i = 0; i < FX_TILE; i += step, scale += step / run)
+        for (int j = 0; j < step; j += FX_LANES)
+            store_f32(out + i + j, load(data, i + j) * scale[j / run]);
+}
+
+/* Widens and multiplies in one pass. No vector straddles two runs. */
+FX_INLINE void multiply_runs(const uint8_t *data, int n, const float *scale, int64_t run,
+                             int64_t phase, float *out, fx_load_function *load) {
+    if (n == FX_TILE && run == 16) {
+        multiply_tile(data, scale, 16, out, load);
+    } else if (n == FX_TILE && run == 32) {
+        multiply_tile(data, scale, 32, out, load);
+    } else if (n == FX_TILE && run == 128) {
+        multiply_tile(data, scale, 128, out, load);
+    } else {
+        for (int i = 0; i < n; phase = 0) {
+            const vf32 factor = splat(*scale++);
+            for (const int end = (int)FX_MIN(i + run - phase, n); i < end; i += FX_LANES)
+                store_f32(out + i, load(data, i) * factor);
+        }
+    }
+}
+
+FX_INLINE void decode_elements(fx_reader *reader, int n, float *out, fx_format format,
+                               fx_load_function *load, int bits) {
+    const fx_tensor *tensor = reader->tensor;
+    const uint8_t *data = reader->row + (uint64_t)reader->col * bits / 8;
+    fx_prefetch(reader, data, FX_TILE * bits / 8);
+
+    if (!tensor->scale.data) {
+        fx_widen(format, data, n, out);
+        return;
+    }
+    const float *scale = fx_tile_scales(reader);
+    if (n % FX_LANES == 0 && reader->scales.fused) {
+        multiply_runs(data, n, scale, tensor->run, reader->scales.phase, out, load);
+    } else {
+        fx_widen(format, data, n, out);
+        fx_apply_scales(reader, n, out);
+    }
+    fx_advance_scales(reader);
+}
+
+#define ELEMENT_TILE_FUNCTION(name, family, values, bytes, ...)                      \
+    void FX_KERNEL(fx_decode_##name)(fx_reader * reader, int n, float *out) {        \
+        decode_elements(reader, n, out, FX_##name, load_##name, 8 * bytes / values); \
+    }
+FX_ELEMENT_FORMATS(ELEMENT_TILE_FUNCTION)
+
+#define DENSE_TILE_FUNCTION(name, family, values, bytes, ...)                 \
+    void FX_KERNEL(fx_decode_##name)(fx_reader * reader, int n, float *out) { \
+        const uint8_t *data = reader->row + reader->col * bytes;              \
+        fx_prefetch(reader, data, FX_TILE * bytes);                           \
+        widen(data, n, out, load_##name, 8 * bytes);                          \
+    }
+FX_DENSE_FORMATS(DENSE_TILE_FUNCTION)

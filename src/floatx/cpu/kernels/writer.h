@@ -1,0 +1,99 @@
+/* Writes float32 tiles to a contiguous output of any dtype and alignment.
+ *
+ * Streaming stores need whole, aligned cache lines, which the rows of an output are not. So a
+ * streamed tile is narrowed into a small stage, and leaves it in lines; the odd bytes wait just
+ * before the stage for the next tile. The end of an output passes through the stage too, so that
+ * kernels may always work in whole tiles. */
+#ifndef FLOATX_WRITER_H
+#define FLOATX_WRITER_H
+
+#include "decode.h"
+#include "simd/simd.h"
+
+#define FX_LINE 64
+#define FX_WRITE_AHEAD 2048 /* bytes; ordinary stores must first own their lines */
+
+/* Rounds n floats to `dtype`. It may read and write up to a whole tile. */
+FX_INLINE void fx_narrow(const float *tile, int n, fx_format dtype, uint8_t *out) {
+    if (dtype == FX_bfloat16) {
+        for (int i = 0; i < n; i += 2 * FX_LANES)
+            store_bf16_pair(out + 2 * i, load_f32(tile + i), load_f32(tile + i + FX_LANES));
+    } else if (dtype == FX_float16) {
+        for (int i = 0; i < n; i += FX_LANES) store_f16(out + 2 * i, load_f32(tile + i));
+    } else {
+        for (int i = 0; i < n; i += FX_LANES) store_f32(out + 4 * i, load_f32(tile + i));
+    }
+}
+
+typedef struct {
+    _Alignas(FX_LINE) float tile[FX_TILE];
+    _Alignas(FX_LINE) uint8_t stage[FX_LINE + 4 * FX_TILE];
+} fx_writer_buffers;
+
+typedef struct {
+    fx_writer_buffers *buffers;
+    uint8_t *next, *end;
+    ptrdiff_t n_waiting; /* bytes */
+    fx_format dtype;
+    bool stream;
+} fx_writer;
+
+FX_INLINE int fx_dtype_bytes(fx_format dtype) { return dtype == FX_float32 ? 4 : 2; }
+
+FX_INLINE fx_writer fx_open_writer(fx_writer_buffers *buffers, uint8_t *out, int64_t n_values,
+                                   fx_format dtype, bool stream) {
+    return (fx_writer){buffers, out, out + n_values * fx_dtype_bytes(dtype), 0, dtype, stream};
+}
+
+FX_INLINE bool fx_writes_directly(const fx_writer *w) {
+    return !w->stream && w->end - w->next >= FX_TILE * fx_dtype_bytes(w->dtype) &&
+           (uintptr_t)w->next % fx_dtype_bytes(w->dtype) == 0;
+}
+
+/* Where the next tile is to be decoded. */
+FX_INLINE float *fx_next_tile(const fx_writer *w) {
+    if (w->dtype != FX_float32) return w->buffers->tile;
+    return (float *)(fx_writes_directly(w) ? w->next : w->buffers->stage + FX_LINE);
+}
+
+FX_INLINE void fx_stream_stage(fx_writer *w, int n_bytes) {
+    uint8_t *stage = w->buffers->stage + FX_LINE;
+    const uint8_t *from = stage - w->n_waiting, *end = stage + n_bytes;
+    if ((uintptr_t)w->next % FX_LINE) {
+        const ptrdiff_t head = FX_MIN((ptrdiff_t)(-(uintptr_t)w->next % FX_LINE), end - from);
+        memcpy(w->next, from, head);
+        w->next += head, from += head;
+    }
+    for (; end - from >= FX_LINE; from += FX_LINE, w->next += FX_LINE) stream_line(w->next, from);
+    w->n_waiting = end - from;
+    for (int i = -FX_LINE; i < 0; i += 4 * FX_LANES) store_u32(stage + i, load_u32(end + i));
+}
+
+/* Passes on the first n values of fx_next_tile. */
+FX_INLINE void fx_write_tile(fx_writer *w, int n) {
+    const int n_bytes = n * fx_dtype_bytes(w->dtype);
+    const bool direct = fx_writes_directly(w);
+    uint8_t *stage = w->buffers->stage + FX_LINE;
+    if (w->dtype != FX_float32) {
+        if (n == FX_TILE)
+            fx_narrow(w->buffers->tile, FX_TILE, w->dtype, direct ? w->next : stage);
+        else
+            fx_narrow(w->buffers->tile, n, w->dtype, direct ? w->next : stage);
+    }
+    if (w->stream) {
+        fx_stream_stage(w, n_bytes);
+    } else {
+        if (!direct) memcpy(w->next, stage, n_bytes);
+        for (int i = 0; i < FX_TILE * fx_dtype_bytes(w->dtype); i += FX_LINE)
+            __builtin_prefetch((const void *)((uintptr_t)w->next + FX_WRITE_AHEAD + i), 1);
+        w->next += n_bytes;
+    }
+}
+
+FX_INLINE void fx_close_writer(fx_writer *w) {
+    if (!w->stream) return;
+    memcpy(w->next, w->buffers->stage + FX_LINE - w->n_waiting, w->n_waiting);
+    stream_fence();
+}
+
+#endif

@@ -1,0 +1,48 @@
+/* The lanes of the ISA that this kernel file is being compiled for (FX_ISA).
+ *
+ * Beyond floatx/lane.h, the vector ISAs offer:
+ *
+ *     load_e4m3fn_over_256, load_e5m2   FP8 widened through float16
+ *     lookup_sign_magnitude             lookup_f32, where entry i + 8 is minus entry i
+ *     load_window(p)                    the 16 bytes at p, in every window (group of four lanes)
+ *     load_windows(p, start)            each window from p + start[its first lane]; cheapest when
+ *                                       `start` is known at compile time
+ *     shuffle_windows(x, control)       byte j of a window becomes its byte control[j], or zero if
+ *                                       that has its top bit set
+ */
+#ifndef FLOATX_SIMD_H
+#define FLOATX_SIMD_H
+
+#include "floatx/base.h"
+
+#define FX_PASTE_(a, b) a##_##b
+#define FX_PASTE(a, b) FX_PASTE_(a, b)
+
+/* The name of this ISA's copy of a kernel; see dispatch.h. */
+#define FX_KERNEL(name) FX_PASTE(name, FX_ISA)
+
+#define FX_WIDTH_scalar 1
+#define FX_WIDTH_neon 4
+#define FX_WIDTH_avx2 8
+#define FX_WIDTH_avx512 16
+#define FX_WIDTH FX_PASTE(FX_WIDTH, FX_ISA)
+
+#if FX_WIDTH == 1
+#include "floatx/lane.h"
+#elif FX_WIDTH == 4
+#include "neon.h"
+#elif FX_WIDTH == 8
+#include "avx2.h"
+#elif FX_WIDTH == 16
+#include "avx512.h"
+#endif
+
+#include "floatx/lane_common.h"
+
+#if FX_LANES > 1
+FX_INLINE vu32 lookup_bytes(const int8_t table[16], vu32 quad) {
+    return shuffle_windows(load_window(table), quad);
+}
+#endif
+
+#endif
