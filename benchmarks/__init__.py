@@ -1,0 +1,1 @@
+"""floatx beside its peers and ceilings. Run `python -m benchmarks --help`."""
