@@ -1,0 +1,88 @@
+"""The verb that encodes."""
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from ._arrays import as_array, is_torch
+from ._dtypes import FLOATS, FP8, dtype_name
+from ._formats import Format, find_format
+from ._qarray import QArray
+from ._runtime import thread_count
+
+
+def quantize(
+    x: Any,
+    format: Any,
+    *,
+    block: Any = None,
+    scale: Any = None,
+    global_scale: Any = None,
+    saturate: bool = True,
+    importance: Any = None,
+    codebook: Any = None,
+    alpha: float = 1.0,
+    threads: int | None = None,
+    check: bool = True,
+    **options: Any,
+) -> QArray:
+    """Encodes `x`, giving the same bytes on every ISA and for every thread count.
+
+    An option that the format has no use for is an error.
+
+    Args:
+        x: A float array of any rank, or a QArray to encode afresh. Its last axis is the row.
+        format: A name from `formats()` that lists "quantize" among its verbs.
+        block: For element formats: compute one scale for each block of this shape.
+        scale: For element formats: use these scales.
+        global_scale: For element formats: use this global scale.
+        saturate: For element formats: send overflow to the largest finite value.
+        importance: For GGUF formats: how much each column's error matters.
+        codebook: For trellis formats: a `tcq.Codebook` in place of the default.
+        alpha: For trellis formats: a factor on each group's stored norm.
+        threads: The most threads to use; by default `cpu_info().threads`.
+        check: False skips the test for unencodable input on a GPU, where it would synchronise.
+        options: A family's own options.
+    """
+    found = find_format(format)
+    named = {
+        "block": block,
+        "scale": scale,
+        "global_scale": global_scale,
+        "saturate": None if saturate else False,
+        "importance": importance,
+        "codebook": codebook,
+        "alpha": None if alpha == 1 else alpha,
+    }
+    options |= {name: value for name, value in named.items() if value is not None}
+    encode, accepted = _encoder(found)
+    if unused := sorted(options.keys() - accepted):
+        raise TypeError(f"{found.name} has no use for {unused[0]}=")
+
+    source = as_values(x, "x")
+    q = encode(source, found, threads=thread_count(threads), check=check, **options)
+    q._model = source._model
+    return q
+
+
+def as_values(x: Any, name: str) -> QArray:
+    """A float array, or a QArray, as a QArray."""
+    if isinstance(x, QArray):
+        return x
+    array = as_array(x, name)
+    dtype = dtype_name(array.dtype)
+    if dtype not in FLOATS or dtype in FP8:
+        raise TypeError(f"{name} must be float32, float16, bfloat16 or float64, not {array.dtype}")
+    values = QArray(array, dtype)
+    values._model = x if is_torch(x) else None
+    return values
+
+
+@functools.cache
+def _encoder(format: Format) -> tuple[Callable[..., QArray], set[str]]:
+    if "quantize" not in format.verbs:
+        raise ValueError(f"floatx decodes {format.name} but does not encode it")
+    encode = importlib.import_module(f"._encoders.{format.family}", __package__).encode
+    return encode, set(inspect.signature(encode).parameters)
