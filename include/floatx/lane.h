@@ -134,6 +134,10 @@ FX_INLINE void stream_fence(void) {}
 /* table[index % 16] */
 FX_INLINE vf32 lookup_f32(const float table[16], vu32 index) { return table[index % 16]; }
 FX_INLINE vu32 gather_u32(const uint32_t *table, vu32 index) { return table[index]; }
+/* Word `half` of a table's entry of two. Lanes 2k and 2k + 1 take the two halves of one entry. */
+FX_INLINE vu32 gather_pairs(const uint32_t *table, vu32 index, vu32 half) {
+    return table[2 * index + half];
+}
 
 /* ---- Quads: a lane as four separate bytes ---- */
 
@@ -157,6 +161,8 @@ FX_INLINE vu32 choose_bytes(vu32 quad, vu32 bits, vu32 yes, vu32 no) {
     const vu32 mask = (((hit | ((hit & 0x7F7F7F7F) + 0x7F7F7F7F)) & 0x80808080) >> 7) * 255;
     return (yes & mask) | (no & ~mask);
 }
+/* The low byte, four times. */
+FX_INLINE vu32 repeat_byte(vu32 x) { return (x & 255) * 0x01010101; }
 FX_INLINE vu32 negate_bytes(vu32 quad) { return add_bytes(~quad, 0x01010101); }
 
 #include "lane_common.h"

@@ -3,7 +3,7 @@
 
 #define FX_LANES 8
 
-typedef __m256 vf32;
+typedef float vf32 __attribute__((vector_size(32)));
 typedef int32_t vi32 __attribute__((vector_size(32)));
 typedef uint32_t vu32 __attribute__((vector_size(32)));
 typedef vi32 vmask;
@@ -59,6 +59,11 @@ FX_INLINE vi32 load_i8(const void *p) { return (vi32)_mm256_cvtepi8_epi32(_mm_lo
 FX_INLINE vu32 load_u16(const void *p) { return (vu32)_mm256_cvtepu16_epi32(_mm_loadu_si128(p)); }
 FX_INLINE vu32 load_u32(const void *p) { return (vu32)_mm256_loadu_si256(p); }
 FX_INLINE vf32 load_f16(const void *p) { return _mm256_cvtph_ps(_mm_loadu_si128(p)); }
+FX_INLINE vf32 splat_f16(const uint8_t *p) {
+    int16_t half;
+    memcpy(&half, p, 2);
+    return _mm256_cvtph_ps(_mm_set1_epi16(half));
+}
 FX_INLINE vf32 load_f64(const void *p) {
     const __m128 low = _mm256_cvtpd_ps((__m256d)load_u32(p));
     return _mm256_set_m128(_mm256_cvtpd_ps((__m256d)load_u32((const uint8_t *)p + 32)), low);
@@ -110,8 +115,17 @@ FX_INLINE vf32 lookup_sign_magnitude(const float table[16], vu32 index) {
     const vf32 marked = as_f32(load_u32(table) ^ lane_numbers() << 28);
     return as_f32(as_u32(permute(marked, index)) ^ index << 28);
 }
+/* Loads, as the gather instructions measured four times slower on Ice Lake. */
 FX_INLINE vu32 gather_u32(const uint32_t *table, vu32 index) {
-    return (vu32)_mm256_i32gather_epi32((const int *)table, raw(index), 4);
+    FX_KEEP_IN_MEMORY(index);
+    return (vu32){table[index[0]], table[index[1]], table[index[2]], table[index[3]],
+                  table[index[4]], table[index[5]], table[index[6]], table[index[7]]};
+}
+FX_INLINE vu32 gather_pairs(const uint32_t *table, vu32 index, vu32 half) {
+    (void)half;
+    FX_KEEP_IN_MEMORY(index);
+    const int64_t *pairs = (const int64_t *)table;
+    return (vu32)(__m256i){pairs[index[0]], pairs[index[2]], pairs[index[4]], pairs[index[6]]};
 }
 
 FX_INLINE vu32 add_bytes(vu32 a, vu32 b) { return (vu32)_mm256_add_epi8(raw(a), raw(b)); }

@@ -3,7 +3,7 @@
 
 #define FX_LANES 16
 
-typedef __m512 vf32;
+typedef float vf32 __attribute__((vector_size(64)));
 typedef int32_t vi32 __attribute__((vector_size(64)));
 typedef uint32_t vu32 __attribute__((vector_size(64)));
 typedef __mmask16 vmask;
@@ -52,6 +52,11 @@ FX_INLINE vu32 load_u16(const void *p) {
 }
 FX_INLINE vu32 load_u32(const void *p) { return (vu32)_mm512_loadu_si512(p); }
 FX_INLINE vf32 load_f16(const void *p) { return _mm512_cvtph_ps(_mm256_loadu_si256(p)); }
+FX_INLINE vf32 splat_f16(const uint8_t *p) {
+    int16_t half;
+    memcpy(&half, p, 2);
+    return _mm512_cvtph_ps(_mm256_set1_epi16(half));
+}
 FX_INLINE vf32 load_f64(const void *p) {
     const __m256 low = _mm512_cvtpd_ps(_mm512_loadu_pd(p));
     const __m256 high = _mm512_cvtpd_ps(_mm512_loadu_pd((const uint8_t *)p + 64));
@@ -103,8 +108,22 @@ FX_INLINE vf32 lookup_f32(const float table[16], vu32 index) {
 FX_INLINE vf32 lookup_sign_magnitude(const float table[16], vu32 index) {
     return lookup_f32(table, index);
 }
+/* Loads, as the gather instructions measured four times slower on Ice Lake. */
 FX_INLINE vu32 gather_u32(const uint32_t *table, vu32 index) {
-    return (vu32)_mm512_i32gather_epi32(raw(index), table, 4);
+    FX_KEEP_IN_MEMORY(index);
+    __m512i x = _mm512_set1_epi32((int)table[index[0]]);
+    FX_UNROLL
+    for (int l = 1; l < 16; l++) x = _mm512_mask_set1_epi32(x, 1 << l, (int)table[index[l]]);
+    return (vu32)x;
+}
+FX_INLINE vu32 gather_pairs(const uint32_t *table, vu32 index, vu32 half) {
+    (void)half;
+    FX_KEEP_IN_MEMORY(index);
+    const int64_t *pairs = (const int64_t *)table;
+    __m512i x = _mm512_set1_epi64(pairs[index[0]]);
+    FX_UNROLL
+    for (int l = 1; l < 8; l++) x = _mm512_mask_set1_epi64(x, 1 << l, pairs[index[2 * l]]);
+    return (vu32)x;
 }
 
 FX_INLINE vu32 add_bytes(vu32 a, vu32 b) { return (vu32)_mm512_add_epi8(raw(a), raw(b)); }

@@ -56,6 +56,11 @@ FX_INLINE vi32 load_i8(const void *p) {
 FX_INLINE vu32 load_u16(const void *p) { return vmovl_u16((uint16x4_t)vld1_u8(p)); }
 FX_INLINE vu32 load_u32(const void *p) { return (vu32)vld1q_u8(p); }
 FX_INLINE vf32 load_f16(const void *p) { return vcvt_f32_f16((float16x4_t)vld1_u8(p)); }
+FX_INLINE vf32 splat_f16(const uint8_t *p) {
+    int16_t half;
+    memcpy(&half, p, 2);
+    return vcvt_f32_f16((float16x4_t)vdup_n_s16(half));
+}
 FX_INLINE vf32 load_f64(const void *p) {
     const float32x2_t low = vcvt_f32_f64((float64x2_t)load_u32(p));
     return vcvt_high_f32_f64(low, (float64x2_t)load_u32((const uint8_t *)p + 16));
@@ -102,6 +107,10 @@ FX_INLINE vf32 lookup_sign_magnitude(const float table[16], vu32 index) {
 }
 FX_INLINE vu32 gather_u32(const uint32_t *table, vu32 index) {
     return (vu32){table[index[0]], table[index[1]], table[index[2]], table[index[3]]};
+}
+FX_INLINE vu32 gather_pairs(const uint32_t *table, vu32 index, vu32 half) {
+    (void)half;
+    return (vu32)vcombine_u32(vld1_u32(table + 2 * index[0]), vld1_u32(table + 2 * index[2]));
 }
 
 FX_INLINE vu32 add_bytes(vu32 a, vu32 b) { return (vu32)vaddq_u8(raw(a), raw(b)); }

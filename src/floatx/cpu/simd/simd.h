@@ -4,6 +4,8 @@
  *
  *     load_e4m3fn_over_256, load_e5m2   FP8 widened through float16
  *     lookup_sign_magnitude             lookup_f32, where entry i + 8 is minus entry i
+ *     splat_f16(p), splat_f32(p)        the number at p, in every lane
+ *     fetch_bytes                       scattered bytes (fetch.h)
  *     load_window(p)                    the 16 bytes at p, in every window (group of four lanes)
  *     load_windows(p, start)            each window from p + start[its first lane]; cheapest when
  *                                       `start` is known at compile time
@@ -20,6 +22,9 @@
 
 /* The name of this ISA's copy of a kernel; see dispatch.h. */
 #define FX_KERNEL(name) FX_PASTE(name, FX_ISA)
+
+/* Stops the compiler from replacing later loads of a local variable with register shuffles. */
+#define FX_KEEP_IN_MEMORY(variable) __asm__("" : "+m"(variable))
 
 #define FX_WIDTH_scalar 1
 #define FX_WIDTH_neon 4
@@ -40,6 +45,14 @@
 #include "floatx/lane_common.h"
 
 #if FX_LANES > 1
+#include "fetch.h"
+
+FX_INLINE vf32 splat_f32(const uint8_t *p) {
+    float x;
+    memcpy(&x, p, 4);
+    return splat(x);
+}
+FX_INLINE vu32 repeat_byte(vu32 x) { return shuffle_windows(x, lane_numbers() % 4 * 0x04040404); }
 FX_INLINE vu32 lookup_bytes(const int8_t table[16], vu32 quad) {
     return shuffle_windows(load_window(table), quad);
 }

@@ -1,0 +1,25 @@
+/* The GGUF block formats of llama.cpp and ik_llama.cpp, in lanes (lane.h, to be included first).
+ *
+ * A row is an optional prefix and then blocks, all little-endian and unaligned. Each format is one
+ * function, unpack_<name>(at), which tells for the four values from position `at`
+ *
+ *     value = scale * (level + lift) + offset
+ *
+ * The levels are four int8 in one lane. Scale, lift and offset hold for 16 values or more, so a
+ * kernel asks for those with lanes 16 values apart and for the levels with lanes 4 apart, and the
+ * compiler drops the half that is not used. The same form feeds decoding and dot products.
+ *
+ * Above each format stands its layout: `name[n]@o` is n bytes at offset o, and d is a float16. */
+#ifndef FLOATX_GGUF_H
+#define FLOATX_GGUF_H
+
+#include "gguf/fields.h"
+#include "gguf/unpacked.h"
+
+#include "gguf/codebook.h"
+#include "gguf/generated.h"
+#include "gguf/k_quants.h"
+#include "gguf/nonlinear.h"
+#include "gguf/plain.h"
+
+#endif
