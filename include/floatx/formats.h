@@ -70,7 +70,13 @@
     X(float4_e2m1fn_x2, element,   2,   1, 0,  -1)   \
     X(uint4_x2,         element,   2,   1, 0,  -1)
 
+#define FX_ROWWISE_FORMATS(X) \
+    X(rowwise8,         rowwise,   1,   1, 8,  -1) \
+    X(rowwise4,         rowwise,   2,   1, 4,  -1) \
+    X(rowwise2,         rowwise,   4,   1, 4,  -1)
+
 #define FX_FORMATS(X)       \
+    FX_ROWWISE_FORMATS(X) \
     FX_DENSE_FORMATS(X)     \
     FX_ELEMENT_FORMATS(X)   \
     FX_GGUF_FORMATS(X)

@@ -1,6 +1,7 @@
 """Decode, encode and compute on low-bit tensors at the speed of memory."""
 
 from ._decode import dequantize, get_rows
+from ._encode import quantize
 from ._errors import FormatError
 from ._formats import Format, formats
 from ._qarray import QArray
@@ -17,4 +18,5 @@ __all__ = [
     "dequantize",
     "formats",
     "get_rows",
+    "quantize",
 ]

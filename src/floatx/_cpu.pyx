@@ -114,3 +114,9 @@ def choose_decode_isa(dict description, forced, str format, str dtype):
     cpu.isas = description["isas"]
     cpu.fp8_to_bf16_prefers_avx2 = description["fp8_to_bf16_prefers_avx2"]
     return ISAS[c.fx_choose_decode_isa(&cpu, isa_id(forced), FORMAT_IDS[format], FORMAT_IDS[dtype])]
+
+
+include "cpu/bindings/rowwise.pxi"
+
+
+include "cpu/bindings/embedding_bag.pxi"
