@@ -75,8 +75,13 @@
     X(rowwise4,         rowwise,   2,   1, 4,  -1) \
     X(rowwise2,         rowwise,   4,   1, 4,  -1)
 
+#define FX_TRELLIS_FORMATS(X) \
+    X(tcq3,             trellis, 128,  52, 0,  -1) \
+    X(tcq2,             trellis, 128,  36, 0,  -1)
+
 #define FX_FORMATS(X)       \
     FX_ROWWISE_FORMATS(X) \
+    FX_TRELLIS_FORMATS(X) \
     FX_DENSE_FORMATS(X)     \
     FX_ELEMENT_FORMATS(X)   \
     FX_GGUF_FORMATS(X)

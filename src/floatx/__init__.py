@@ -1,11 +1,13 @@
 """Decode, encode and compute on low-bit tensors at the speed of memory."""
 
+from . import tcq
 from ._decode import dequantize, get_rows
 from ._encode import quantize
 from ._errors import FormatError
 from ._formats import Format, formats
 from ._qarray import QArray
 from ._runtime import CpuInfo, cpu_info
+from ._set_rows import set_rows, zeros
 
 __version__ = "0.1.0"
 
@@ -19,4 +21,7 @@ __all__ = [
     "formats",
     "get_rows",
     "quantize",
+    "set_rows",
+    "tcq",
+    "zeros",
 ]

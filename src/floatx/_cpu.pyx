@@ -120,3 +120,4 @@ include "cpu/bindings/rowwise.pxi"
 
 
 include "cpu/bindings/embedding_bag.pxi"
+include "cpu/bindings/tcq.pxi"

@@ -44,27 +44,34 @@ def quantize(
         alpha: For trellis formats: a factor on each group's stored norm.
         threads: The most threads to use; by default `cpu_info().threads`.
         check: False skips the test for unencodable input on a GPU, where it would synchronise.
-        options: A family's own options.
+        options: A family's own options. Trellis formats have `accumulate="float64"`.
     """
-    found = find_format(format)
-    named = {
+    options |= {
         "block": block,
         "scale": scale,
         "global_scale": global_scale,
-        "saturate": None if saturate else False,
+        "saturate": saturate,
         "importance": importance,
         "codebook": codebook,
-        "alpha": None if alpha == 1 else alpha,
+        "alpha": alpha,
     }
-    options |= {name: value for name, value in named.items() if value is not None}
-    encode, accepted = _encoder(found)
-    if unused := sorted(options.keys() - accepted):
-        raise TypeError(f"{found.name} has no use for {unused[0]}=")
-
-    source = as_values(x, "x")
-    q = encode(source, found, threads=thread_count(threads), check=check, **options)
+    found, source = find_format(format), as_values(x, "x")
+    q = encode(source, found, threads, check, options)
     q._model = source._model
     return q
+
+
+def encode(
+    source: QArray, format: Format, threads: int | None, check: bool, options: dict[str, Any]
+) -> QArray:
+    """Calls the family's encoder with those of `quantize`'s options that are not the default."""
+    if "quantize" not in format.verbs:
+        raise ValueError(f"floatx decodes {format.name} but does not encode it")
+    encoder, accepted = _encoder(format.family)
+    given = {name: value for name, value in options.items() if not _is_default(name, value)}
+    if unused := given.keys() - accepted:
+        raise TypeError(f"{format.name} has no use for {min(unused)}=")
+    return encoder(source, format, threads=thread_count(threads), check=check, **given)
 
 
 def as_values(x: Any, name: str) -> QArray:
@@ -75,14 +82,20 @@ def as_values(x: Any, name: str) -> QArray:
     dtype = dtype_name(array.dtype)
     if dtype not in FLOATS or dtype in FP8:
         raise TypeError(f"{name} must be float32, float16, bfloat16 or float64, not {array.dtype}")
-    values = QArray(array, dtype)
+    values = QArray._of(array, find_format(dtype), array.shape)
     values._model = x if is_torch(x) else None
     return values
 
 
+def _is_default(name: str, value: Any) -> bool:
+    if name == "saturate":
+        return bool(value)
+    if name == "alpha":
+        return isinstance(value, (int, float)) and value == 1
+    return value is None and name in ("block", "scale", "global_scale", "importance", "codebook")
+
+
 @functools.cache
-def _encoder(format: Format) -> tuple[Callable[..., QArray], set[str]]:
-    if "quantize" not in format.verbs:
-        raise ValueError(f"floatx decodes {format.name} but does not encode it")
-    encode = importlib.import_module(f"._encoders.{format.family}", __package__).encode
-    return encode, set(inspect.signature(encode).parameters)
+def _encoder(family: str) -> tuple[Callable[..., QArray], set[str]]:
+    encoder = importlib.import_module(f"._encoders.{family}", __package__).encode
+    return encoder, set(list(inspect.signature(encoder).parameters)[2:])

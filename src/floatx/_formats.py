@@ -55,6 +55,9 @@ _SCHEMES = {
     "nvfp4": ("float4_e2m1fn_x2", 16, "float8_e4m3fn"),
 }
 
+# The same layouts under their original names, whose data has no default codebook.
+_FOREIGN_TRELLISES = {"turbo3_tcq": "tcq3", "turbo2_tcq": "tcq2"}
+
 
 def _verbs(name: str, family: str) -> tuple[str, ...]:
     encodes = family in ("trellis", "rowwise")
@@ -83,6 +86,8 @@ def _build_registry() -> dict[str, Format]:
         registry[name] = replace(
             registry[element], name=name, block=block, _scale_dtype=scale_dtype
         )
+    for name, layout in _FOREIGN_TRELLISES.items():
+        registry[name] = replace(registry[layout], name=name)
     return registry
 
 

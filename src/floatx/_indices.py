@@ -21,7 +21,11 @@ def as_integers(data: Array, value: Any, name: str) -> Array:
 
 def check_range(indices: Array, n_rows: int) -> None:
     """Raises IndexError for the first index that names no row. Negative ones do not wrap."""
-    if indices.size and (int(indices.min()) < 0 or int(indices.max()) >= n_rows):
+    if not indices.size:
+        return
+    # For the few indices of one token, Python is quicker than NumPy's reductions.
+    few = indices.ravel().tolist() if indices.size <= 16 else (indices.min(), indices.max())
+    if int(min(few)) < 0 or int(max(few)) >= n_rows:
         first = int(((indices < 0) | (indices >= n_rows)).argmax())
         position = ", ".join(map(str, np.unravel_index(first, indices.shape))) or "()"
         raise IndexError(
@@ -30,26 +34,40 @@ def check_range(indices: Array, n_rows: int) -> None:
         )
 
 
-def flat_rows(data: Array, shape: tuple[int, ...], indices: Any, check: bool) -> Array:
-    """Indices along axis -2 as int64 row numbers that count over all axes but the last."""
+def check_indices(
+    data: Array, shape: tuple[int, ...], indices: Any, check: bool
+) -> tuple[Array, tuple[int, ...]]:
+    """Indices along axis -2 as int64, and their shape once broadcast against the leading axes."""
     if len(shape) < 2:
         raise ValueError(f"rows need at least two axes, and the shape is {shape}")
-    xp = namespace_of(data)
     given = as_integers(data, indices, "indices")
-    if check or xp is np:
+    if check or namespace_of(data) is np:
         check_range(given, shape[-2])
-    rows = given.astype(np.int64, order="C")
-    if len(shape) == 2:
-        return rows
-
-    leading = shape[:-2]
+    rows, leading = given.astype(np.int64, order="C"), shape[:-2]
+    if not leading:
+        return rows, rows.shape
     if rows.ndim == 0:
         raise ValueError(f"indices for shape {shape} need an axis, as in [..., n]")
-    try:
-        np.broadcast_shapes(leading, rows.shape[:-1])
-    except ValueError:
-        raise ValueError(
-            f"indices of shape {rows.shape} do not broadcast against the leading axes {leading}"
-        ) from None
+    if rows.ndim > 1:
+        try:
+            leading = np.broadcast_shapes(leading, rows.shape[:-1])
+        except ValueError:
+            raise ValueError(
+                f"indices of shape {rows.shape} do not broadcast against the leading axes {leading}"
+            ) from None
+    return rows, (*leading, rows.shape[-1])
+
+
+def counted_over_leading_axes(rows: Array, shape: tuple[int, ...]) -> Array:
+    """Checked indices along axis -2 as row numbers that count over all axes but the last."""
+    if len(shape) == 2:
+        return rows
+    xp, leading = namespace_of(rows), shape[:-2]
     first_rows = xp.arange(math.prod(leading), dtype=np.int64).reshape(*leading, 1) * shape[-2]
     return xp.ascontiguousarray(first_rows + rows)
+
+
+def flat_rows(data: Array, shape: tuple[int, ...], indices: Any, check: bool) -> Array:
+    """Checks indices along axis -2, and gives them as `counted_over_leading_axes` does."""
+    rows, _ = check_indices(data, shape, indices, check)
+    return counted_over_leading_axes(rows, shape)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ._arrays import Array, contiguous, is_torch, like
 from ._backend import backend_of, namespace_of
+from ._codebook import Codebook, codebook_for
 from ._formats import Format
 from ._layout import Axis, Layout, merged
 from ._output import Output
@@ -32,20 +33,31 @@ class QArray:
         global_divide: Divide the scale by it instead.
         zero_point: Of the scale's shape, or one number.
         bias: Of the scale's shape, or one number; added in one fused multiply-add.
-        codebook: For trellis formats, the `tcq.Codebook` that encoded the data.
+        codebook: For trellis formats, the `tcq.Codebook` that encoded the data, or its levels.
     """
 
     __module__ = "floatx"
-    __slots__ = ("_array", "_codebook", "_format", "_handles", "_model", "_scales", "_shape")
+    __slots__ = (
+        "_array",
+        "_codebook",
+        "_format",
+        "_handles",
+        "_model",
+        "_owns_scales",
+        "_scales",
+        "_shape",
+    )
 
     _array: Array
     _format: Format
     _shape: tuple[int, ...]
     _scales: Scales | None
-    _codebook: Any
+    _owns_scales: bool
+    """Whether each scale belongs to one row. Views inherit it, as their parent's rows count too."""
+    _codebook: Codebook | None
     _model: Any
     """The PyTorch tensor that `data` was, if it was one: results come back in kind."""
-    _handles: dict[bool, Any]
+    _handles: dict[tuple[bool, bool], Any]
 
     def __init__(
         self,
@@ -84,9 +96,23 @@ class QArray:
             for name, value in scaling.items():
                 if value is not None and value is not False:
                     raise ValueError(f"{name} is for element formats, not {self.format}")
-        if codebook is not None:
+        self._owns_scales = bool(
+            self._scales and np.iterable(scale) and set(self._scales.block[:-1]) <= {1}
+        )
+        is_trellis = self._format.family == "trellis"
+        if codebook is not None and not is_trellis:
             raise ValueError(f"codebook is for trellis formats, not {self.format}")
-        self._codebook = codebook
+        self._codebook = codebook_for(self._format, codebook) if is_trellis else None
+
+    @classmethod
+    def _of(
+        cls, array: Array, format: Format, shape: tuple[int, ...], codebook: Codebook | None = None
+    ) -> "QArray":
+        """A QArray without scales, from parts that are known to fit."""
+        q = object.__new__(cls)
+        q._array, q._format, q._shape, q._codebook = array, format, shape, codebook
+        q._scales, q._owns_scales, q._model, q._handles = None, False, None, {}
+        return q
 
     @property
     def data(self) -> Any:
@@ -137,13 +163,13 @@ class QArray:
         return bool(self._scales and self._scales.global_divide)
 
     @property
-    def codebook(self) -> Any:
+    def codebook(self) -> Codebook | None:
         """The codebook of a trellis format, or None."""
         return self._codebook
 
     @property
     def nbytes(self) -> int:
-        """The size of the data and of all that lies beside it."""
+        """The size of the data and of all that lies beside it, but for a codebook, which is shared."""
         return sum(array.nbytes for array in self._arrays())
 
     def __len__(self) -> int:
@@ -170,8 +196,9 @@ class QArray:
         return values if dtype is None else values.astype(dtype, copy=False)
 
     def __repr__(self) -> str:
-        block = f", block={self.block}" if self._scales else ""
-        return f"QArray({self.format!r}, shape={self._shape}{block}, nbytes={self.nbytes})"
+        beside = {"block": self.block, "codebook": self._codebook}
+        extra = "".join(f", {name}={value}" for name, value in beside.items() if value)
+        return f"QArray({self.format!r}, shape={self._shape}{extra}, nbytes={self.nbytes})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the constructor, so that a pickle outlives changes to the private state.
@@ -195,9 +222,8 @@ class QArray:
         return [array for array in arrays if array is not None]
 
     def _with(self, array: Array, shape: tuple[int, ...], scales: Scales | None) -> "QArray":
-        other = object.__new__(type(self))
-        other._format, other._codebook, other._model = self._format, self._codebook, self._model
-        other._array, other._shape, other._scales, other._handles = array, shape, scales, {}
+        other = self._of(array, self._format, shape, self._codebook)
+        other._scales, other._owns_scales, other._model = scales, self._owns_scales, self._model
         return other
 
     def _leading_indices(self, key: Any) -> list[int | slice]:
@@ -229,11 +255,13 @@ class QArray:
 
     def _sliced(self, axis: int, index: slice) -> "QArray":
         positions = range(self._shape[axis])[index]
-        return self._with(
-            self._array[(slice(None),) * axis + (index,)],
-            (*self._shape[:axis], len(positions), *self._shape[axis + 1 :]),
-            self._scales and self._scales.select(axis, positions),
-        )
+        key, scales = (slice(None),) * axis + (index,), self._scales
+        if scales and self._owns_scales:  # never a copy, as set_rows writes through it
+            scales = scales._indexed(key, scales.block)
+        elif scales:
+            scales = scales.select(axis, positions)
+        shape = (*self._shape[:axis], len(positions), *self._shape[axis + 1 :])
+        return self._with(self._array[key], shape, scales)
 
     def _squeezed(self, axis: int) -> "QArray":
         return self._with(
@@ -252,6 +280,8 @@ class QArray:
             n_scales *= count
         row_bytes = self._format._row_bytes(shape[-1])
         layout = Layout(self._format._kernel, data, merged(axes[::-1]), shape[-1], row_bytes)
+        if self._codebook:
+            return layout._replace(side=(self._codebook._beside(data),))
         if scales is None:
             return layout
         operands: dict[str, Any] = {
@@ -263,26 +293,36 @@ class QArray:
             run=block[-1], divide=scales.divide, global_divide=scales.global_divide, **operands
         )
 
-    def _tensor(self, keep_rows: bool = True) -> Any:
-        """The back end's handle. Without `keep_rows`, only the order of the values is kept."""
-        if handle := self._handles.get(keep_rows):
+    def _tensor(self, keep_rows: bool = True, rotated: bool = False) -> Any:
+        """The back end's handle. Without `keep_rows`, only the order of the values is kept.
+
+        With `rotated`, a trellis format is read in its rotated domain.
+        """
+        if handle := self._handles.get((keep_rows, rotated)):
             return handle
         layout = self._layout()
+        if rotated:
+            layout = layout._replace(parameters=(1,))
         if not keep_rows and not self._format._row_extra_bytes:
             layout = layout.with_longest_rows()
         handle = backend_of(self._array).Tensor(layout)
         # A copy that was made for the kernels would go stale if the original changed.
         if all(any(mine is used for used in layout) for mine in self._arrays()):
-            self._handles[keep_rows] = handle
+            self._handles[keep_rows, rotated] = handle
         return handle
 
     def _decode(
-        self, rows: Array | None, output: Output, threads: int | None, round_operands: bool = False
+        self,
+        rows: Array | None,
+        output: Output,
+        threads: int | None,
+        round_operands: bool = False,
+        rotated: bool = False,
     ) -> Output:
         """Fills `output` with the rows of those flat numbers, or with all for None."""
         out, threads = output.array, thread_count(threads)
         if out.size:
-            tensor = self._tensor(rows is not None)
+            tensor = self._tensor(rows is not None, rotated)
             backend_of(out).decode(
                 tensor, rows, out, output.dtype, round_operands, output.fresh, threads
             )

@@ -1,0 +1,244 @@
+"""Caches: allocating an empty one, and encoding rows into it."""
+
+from typing import Any
+
+import numpy as np
+
+from ._arrays import Array, as_array, is_torch
+from ._backend import beside, namespace_of
+from ._decode import require_qarray
+from ._encode import as_values, encode
+from ._formats import Format, find_format
+from ._indices import check_indices, counted_over_leading_axes
+from ._qarray import QArray
+from ._scales import Scales, full_block, grid_shape
+from ._storage import check_shape
+
+_PER_ROW = ("scale", "zero_point", "bias")
+
+
+def zeros(
+    shape: Any,
+    format: Any,
+    *,
+    block: Any = None,
+    scale: Any = None,
+    global_scale: Any = None,
+    codebook: Any = None,
+    like: Any = None,
+) -> QArray:
+    """A QArray of zeros for `set_rows` to fill. Pages that are never written take no memory.
+
+    Args:
+        shape: The decoded shape.
+        format: A name from `formats()` that lists "set_rows" among its verbs.
+        block: For element formats, without `scale`: each row has its own scales, one for this many
+            values (-1 for all), and `set_rows` computes them.
+        scale: For element formats: fixed scales, as `QArray` takes them.
+        global_scale: For element formats: a fixed global scale.
+        codebook: For trellis formats: a `tcq.Codebook` in place of the default.
+        like: An array. The cache lives on its device, and gives results of its kind.
+    """
+    found, shape = _settable(find_format(format)), check_shape(shape)
+    if len(shape) < 2:
+        raise ValueError(f"rows need at least two axes, and the shape is {shape}")
+    if found.name == "float8_e8m0fnu":
+        raise ValueError("float8_e8m0fnu has no zero; fill an array and make a QArray of it")
+    xp = np if like is None else namespace_of(as_array(like, "like"))
+    stored = (*shape[:-1], found._row_bytes(shape[-1]))
+    data = xp.zeros(stored, np.int8 if found.name == "int8" else np.uint8)
+
+    scaling = {"scale": scale, "block": block, "global_scale": global_scale}
+    if found.family == "element" and scale is None and (block is not None or found._scale_dtype):
+        scaling |= _blank_scales(data, found, shape, found.block if block is None else block)
+    q = QArray(data, found, shape=shape, codebook=codebook, **scaling)
+    _require_separate_rows(q)
+    q._model = like.new_empty(0) if is_torch(like) else None
+    return q
+
+
+def set_rows(
+    q: QArray,
+    indices: Any,
+    x: Any,
+    *,
+    threads: int | None = None,
+    check: bool = True,
+    **options: Any,
+) -> None:
+    """Encodes `x` into the rows of `q` that `indices` names along axis -2, in place.
+
+    `x` has the shape that `get_rows(q, indices)` would have. Where an index repeats, the last one
+    wins. After an error, `q` is as it was.
+
+    Scales that belong to single rows are computed and written with them. A scale that serves every
+    row along axis -2 is used as it stands. Other scales would tie rows together, and are refused.
+
+    Args:
+        threads: The most threads to use; by default `cpu_info().threads`.
+        check: False skips the tests of `indices` and `x` on a GPU, where they would synchronise.
+        options: Those of `quantize`, such as `alpha` or `importance`, that `q` does not decide.
+    """
+    require_qarray(q)
+    _settable(q._format)
+    indices, shape = check_indices(q._array, q._shape, indices, check)
+    source = as_values(x, "x")
+    beside(q._array, source._array, "x")
+    if source._shape != (*shape, q._shape[-1]):
+        raise ValueError(
+            f"x has shape {source._shape}, where indices of shape {indices.shape} into "
+            f"{q._shape} need {(*shape, q._shape[-1])}"
+        )
+    for name in ("block", "scale", "global_scale", "codebook"):
+        if options.pop(name, None) is not None:
+            raise TypeError(f"set_rows takes no {name}=, as it uses that of q")
+    _require_separate_rows(q)
+    targets = _row_arrays(q)
+    for name, target in targets.items():
+        _require_writable(target, name)
+
+    if q._scales:
+        new = _encode_scaled(q, q._scales, indices, source, threads, check, options)
+    else:
+        new = encode(source, q._format, threads, check, {**options, "codebook": q._codebook})
+
+    where, last = _selection(q, indices), _last_mentions(q, indices, shape)
+    for name, target in targets.items():
+        rows = new._array.view(target.dtype) if name == "data" else getattr(new._scales, name)
+        if last is not None and rows.size:
+            rows = rows.reshape(-1, rows.shape[-1])[last]
+        target[where] = rows
+
+
+def _settable(format: Format) -> Format:
+    if "set_rows" not in format.verbs:
+        raise ValueError(
+            f"floatx cannot encode rows of {format.name}; floatx.formats() tells which"
+        )
+    return format
+
+
+def _require_separate_rows(q: QArray) -> None:
+    if q._scales and not q._owns_scales and q._scales.scale.shape[-2] > 1:
+        raise ValueError(
+            f"rows of shape {q.shape} with scales in blocks of {q.block} do not stand alone, as a "
+            "new scale for one would change others; give each row its own scales, or all the same"
+        )
+
+
+def _require_writable(array: Array, name: str) -> None:
+    if not getattr(array.flags, "writeable", True):
+        raise ValueError(f"q's {name} is read-only")
+    if 0 in array.strides and array.size:
+        sizes = zip(array.shape, array.strides, strict=True)
+        if any(size > 1 and not stride for size, stride in sizes):
+            raise ValueError(f"q's {name} is broadcast, so its rows share memory")
+
+
+def _row_arrays(q: QArray) -> dict[str, Array]:
+    """The arrays that hold something for each row."""
+    arrays = {"data": q._array}
+    if q._owns_scales:
+        arrays |= {n: a for n in _PER_ROW if (a := getattr(q._scales, n)) is not None and a.ndim}
+    return arrays
+
+
+def _selection(q: QArray, indices: Array) -> tuple[Any, ...]:
+    """The NumPy index of the named rows."""
+    if q.ndim == 2 or indices.ndim == 1:
+        return ..., indices, slice(None)
+    return *_leading_positions(q), indices
+
+
+def _leading_positions(q: QArray) -> list[Array]:
+    """For each axis above the rows, its positions, shaped to broadcast against the indices."""
+    arange = namespace_of(q._array).arange
+    return [arange(n).reshape(-1, *(1,) * (q.ndim - 2 - a)) for a, n in enumerate(q.shape[:-2])]
+
+
+def _last_mentions(q: QArray, indices: Array, shape: tuple[int, ...]) -> Array | None:
+    """For each row of `x`, the last one with the same destination; None if that is itself.
+
+    Neither NumPy nor a GPU promises an order of writes, so all that collide must write the same.
+    """
+    xp = namespace_of(indices)
+    if indices.size < 2:
+        return None
+    rows = counted_over_leading_axes(indices, q.shape).reshape(-1)
+    if xp is np and (rows[1:] > rows[:-1]).all():
+        return None
+    order = xp.argsort(rows, kind="stable")
+    return order[xp.searchsorted(rows[order], rows, side="right") - 1].reshape(shape)
+
+
+def _blank_scales(
+    data: Array, format: Format, shape: tuple[int, ...], block: Any
+) -> dict[str, Any]:
+    """Zeros in place of whatever the encoder would put beside the rows."""
+    xp, block = namespace_of(data), full_block(block, shape)
+    if max(block[:-1]) > 1:
+        raise ValueError(f"a block of {block} spans rows, which set_rows must encode one by one")
+    row = as_values(xp.zeros(shape[-1], np.float32), "x")
+    model = encode(row, format, 1, False, {} if format._scale_dtype else {"block": block[-1]})
+    arrays = {n: a for n, a in _row_arrays(model).items() if n != "data"}
+    blank = {name: xp.zeros(grid_shape(shape, block), a.dtype) for name, a in arrays.items()}
+    return {**blank, "block": block}
+
+
+def _encode_scaled(
+    q: QArray,
+    scales: Scales,
+    indices: Array,
+    source: QArray,
+    threads: int | None,
+    check: bool,
+    options: dict[str, Any],
+) -> QArray:
+    """Rows of an element format that decode rightly beside the scales that `q` keeps."""
+    if scales.divide or scales.global_divide:
+        raise ValueError("set_rows cannot encode for scales that divide")
+    block = (1,) * (source.ndim - 1) + scales.block[-1:]
+    options = {**options, "block": block, "global_scale": scales.global_scale}
+    if q.format == "nvfp4" and scales.global_scale is None:
+        options["global_scale"] = 1.0  # or the encoder would compute one
+
+    def encoded(scale: Array | None) -> QArray:
+        new = encode(source, q._format, threads, check, {**options, "scale": scale})
+        for name in ("zero_point", "bias"):
+            kept, made = getattr(scales, name), getattr(new._scales, name)
+            if (kept is not None or made is not None) and not (
+                q._owns_scales and _alike(kept, made)
+            ):
+                raise ValueError(f"q's {name} is not one that floatx's {q.format} encoder makes")
+        return new
+
+    if not q._owns_scales:
+        entries = [p // run for p, run in zip(_leading_positions(q), scales.block, strict=False)]
+        return encoded(scales.scale[(*entries, namespace_of(indices).zeros_like(indices))])
+    new = encoded(None)
+    assert new._scales
+    if new._scales.scale.dtype == scales.scale.dtype:
+        return new
+    return encoded(_rounded_up(new._scales.scale, scales.scale.dtype, check))
+
+
+def _alike(kept: Array | None, made: Array | None) -> bool:
+    if kept is None or made is None:
+        return False
+    return kept.dtype == made.dtype and kept.ndim > 0 and made.ndim > 0
+
+
+def _rounded_up(scale: Array, dtype: Any, check: bool) -> Array:
+    """Positive scales in another dtype, none of them smaller, so that no value is clipped."""
+    xp = namespace_of(scale)
+    with np.errstate(all="ignore"):
+        rounded = scale.astype(dtype.newbyteorder("="))
+        rounded.view(f"u{dtype.itemsize}")[...] += rounded.astype(np.float32) < scale
+        fits = xp.isfinite(rounded.astype(np.float32))
+    if (check or xp is np) and not fits.all():
+        position = np.unravel_index(int(fits.argmin()), fits.shape)
+        row = "".join(f"{i}, " for i in position[:-1])
+        raise ValueError(
+            f"x[{row}:] needs a scale of {float(scale[position]):g}, too large for q's {dtype}"
+        )
+    return rounded
