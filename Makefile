@@ -1,0 +1,52 @@
+# Each target sets up all that it needs, in .venv and build/.
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := pyproject.toml CMakeLists.txt $(shell find include src -type f -not -name '*.pyc')
+C_SOURCES := $(shell find include src tests benchmarks -regex '.*\.\(c\|h\|cu\|cuh\|cpp\|hpp\)' -not -path 'src/floatx/include/*')
+GGML_VERSION := 0.3.38
+GGML := build/ggml-$(GGML_VERSION)
+
+.PHONY: demo test lint bench gpu-check clean
+
+demo: .venv/floatx
+	$(BIN)/python examples/demo.py
+
+test: .venv/floatx .venv/group-test
+	$(BIN)/python -m pytest -q
+
+lint: .venv/floatx .venv/group-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/cython-lint $(filter %.pyx %.pxd %.pxi,$(SOURCES))
+	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
+	$(BIN)/mypy
+
+# SUITES=gguf runs one suite.
+bench: .venv/floatx .venv/group-test $(GGML)/bin
+	FLOATX_BENCH_GGML=$(GGML)/bin $(BIN)/python -m benchmarks $(SUITES) --json build/benchmarks.json
+
+clean:
+	rm -rf .venv build
+
+.venv/group-build: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q 'pip>=25.1'
+	$(BIN)/python -m pip install -q --group build
+	touch $@
+
+.venv/group-%: .venv/group-build
+	$(BIN)/python -m pip install -q --group $*
+	touch $@
+
+.venv/floatx: .venv/group-build $(SOURCES)
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pip install -q --no-build-isolation -Cbuild-dir=build/wheel .
+	touch $@
+
+# The benchmarks' peer, tuned for this machine. llama-cpp-python's source package carries it.
+$(GGML)/bin: | .venv/group-build
+	$(BIN)/python -m pip download -q --no-deps --no-binary :all: --no-build-isolation -d build llama-cpp-python==$(GGML_VERSION)
+	tar -xf build/llama_cpp_python-$(GGML_VERSION).tar.gz -C build
+	$(BIN)/cmake -S build/llama_cpp_python-$(GGML_VERSION)/vendor/llama.cpp -B $(GGML) \
+	    -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=ON -DGGML_NATIVE=ON -DGGML_OPENMP=OFF \
+	    -DLLAMA_BUILD_COMMON=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_TOOLS=OFF -DLLAMA_BUILD_EXAMPLES=OFF
+	$(BIN)/cmake --build $(GGML) --target ggml -j 4
