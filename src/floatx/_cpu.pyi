@@ -30,3 +30,5 @@ def describe_x86(
 def choose_decode_isa(
     description: dict[str, Any], forced: str | None, format: str, dtype: str
 ) -> str: ...
+
+GGUF_ENCODERS: tuple[str, ...]

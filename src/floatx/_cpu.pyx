@@ -121,3 +121,4 @@ include "cpu/bindings/rowwise.pxi"
 
 include "cpu/bindings/embedding_bag.pxi"
 include "cpu/bindings/tcq.pxi"
+include "cpu/bindings/encode.pxi"

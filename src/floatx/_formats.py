@@ -60,7 +60,7 @@ _FOREIGN_TRELLISES = {"turbo3_tcq": "tcq3", "turbo2_tcq": "tcq2"}
 
 
 def _verbs(name: str, family: str) -> tuple[str, ...]:
-    encodes = family in ("trellis", "rowwise")
+    encodes = family in ("element", "trellis", "rowwise") or name in _cpu.GGUF_ENCODERS
     return ("dequantize", "get_rows", *(("quantize", "set_rows") if encodes else ()))
 
 

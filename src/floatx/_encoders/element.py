@@ -1,0 +1,202 @@
+"""Encodes the element formats: plain casts, given scales and computed scales."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Array
+from .._backend import backend_of, namespace_of
+from .._decode import dequantize
+from .._dtypes import FLOATS
+from .._formats import Format, find_format
+from .._qarray import QArray
+from .._scales import Shape, full_block, grid_shape
+from ._faults import faults, must_check
+from ._recipes import Recipe, find_recipe
+
+# Beyond this, or its reciprocal, some products with an e4m3 scale are not normal float32s.
+_LARGEST_GLOBAL_SCALE = 2.0**117
+
+
+def encode(
+    x: QArray,
+    format: Format,
+    *,
+    threads: int,
+    check: bool,
+    block: Any = None,
+    scale: Any = None,
+    global_scale: Any = None,
+    saturate: bool = True,
+    recipe: str | None = None,
+) -> QArray:
+    job = _Job(x, format, _empty_codes(x, format), saturate, threads, check)
+    if scale is None and (block is not None or format._scale_dtype):
+        return job.with_computed_scales(find_recipe(format, recipe), block, global_scale)
+    if recipe is not None and format.name != "nvfp4":  # there it tells how global_scale applies
+        raise ValueError("a recipe computes scales, so it needs block= and takes no scale=")
+    if scale is None and global_scale is None:
+        return job.cast()
+    divides = recipe is not None and find_recipe(format, recipe).global_divide
+    return job.with_given_scales(
+        scale=scale, block=block, global_scale=global_scale, global_divide=divides
+    )
+
+
+def nvfp4_global_scale(amax: float, recipe: str | None = None) -> Array:
+    """The global scale for values whose largest magnitude is `amax`, to share among tensors."""
+    x = QArray(np.full(16, amax, np.float32), "float32")
+    q = encode(x, find_format("nvfp4"), threads=1, check=True, recipe=recipe)
+    return np.asarray(q.global_scale)
+
+
+@dataclass
+class _Job:
+    x: QArray
+    format: Format
+    codes: Array
+    saturate: bool
+    threads: int
+    check: bool
+
+    def cast(self) -> QArray:
+        x = self.x
+        if x.format == "float64":
+            x = QArray(_round_to_odd(x._array), "float32")
+        if self.codes.size:
+            source = x._tensor(keep_rows=False)
+            self._round(source, QArray(self.codes.reshape(source.layout.rows, -1), self.format))
+        return QArray(self.codes, self.format)
+
+    def with_given_scales(self, **scaling: Any) -> QArray:
+        q = QArray(self.codes, self.format, **scaling)
+        if must_check(self.x, self.check):
+            _check_given_scales(q)
+        self._round(self.x._tensor(), QArray(self.codes, self.format, divide=True, **scaling))
+        return q
+
+    def with_computed_scales(self, recipe: Recipe, block: Any, global_scale: Any) -> QArray:
+        format, shape = self.format, self.x.shape or (1,)
+        if not self.saturate:
+            raise ValueError("saturate=False is for casts and given scales; recipes saturate")
+        if global_scale is not None and not recipe.global_rule:
+            raise ValueError(f"{format.name} takes a global_scale only beside a given scale")
+        sizes = full_block(format.block if block is None else block, shape)
+        if format._scale_dtype and sizes != full_block(format.block, shape):
+            raise ValueError(
+                f"{format.name} has a scale for every {format.block} values, not {block}"
+            )
+
+        factors, least = self._ranges(sizes) if recipe.from_minimum else (self._maxima(sizes), None)
+        if global_scale is not None:
+            global_scale = self._checked_global_scale(global_scale)
+        elif recipe.global_rule:
+            global_scale = self._scales(_greatest(factors), recipe.global_rule).reshape(())
+        scale = self._scales(factors, recipe.rule, global_scale)
+
+        inverse = self._grid(factors, sizes, divide=not recipe.multiplies, zero_point=least)
+        self._round(self.x._tensor(), inverse, recipe.through_bf16)
+        return QArray(
+            self.codes,
+            format,
+            scale=scale,
+            block=sizes,
+            bias=least,
+            global_scale=global_scale,
+            global_divide=recipe.global_divide,
+        )
+
+    def _grid(self, numbers: Array, block: Shape, **scaling: Any) -> QArray:
+        """The codes with `numbers` for scales, which tells kernels the block of each value."""
+        return QArray(self.codes, self.format._kernel, scale=numbers, block=block, **scaling)
+
+    def _maxima(self, block: Shape, of: str = "magnitudes") -> Array:
+        grid = grid_shape(self.x.shape or (1,), block)
+        maxima: Array = namespace_of(self.codes).full(grid, -np.inf, np.float32)
+        with faults(self.x, self.format, self.check) as fault:
+            backend_of(maxima).block_maxima(
+                self.x._tensor(), self._grid(maxima, block)._tensor(), of, fault, self.threads
+            )
+        return maxima
+
+    def _ranges(self, block: Shape) -> tuple[Array, Array]:
+        """The width and the minimum of each block."""
+        xp = namespace_of(self.codes)
+        greatest, negated = self._maxima(block, "values"), self._maxima(block, "negated")
+        # Added by a decoder, as the caller's own arithmetic may flush subnormals.
+        ones = xp.ones(greatest.shape, np.uint8)
+        widths = dequantize(ones, "uint8", scale=greatest, bias=negated, threads=self.threads)
+        if must_check(self.x, self.check) and xp.isinf(widths).any():
+            index = xp.argwhere(xp.isinf(widths))[0].tolist()
+            raise ValueError(f"the range of block {index} is too large for {self.format.name}")
+        return widths, -negated
+
+    def _scales(self, maxima: Array, rule: str, global_scale: Array | None = None) -> Array:
+        """Also overwrites `maxima` with the factors to apply."""
+        backend = backend_of(maxima)
+        scales: Array = namespace_of(maxima).empty(maxima.shape, FLOATS[backend.SCALE_RULES[rule]])
+        backend.compute_scales(
+            maxima, rule, self.format._kernel, global_scale, scales, self.threads
+        )
+        return scales
+
+    def _checked_global_scale(self, given: Any) -> Array:
+        scales = QArray(self.codes, self.format._kernel, global_scale=given)._scales
+        assert scales is not None
+        assert scales.global_scale is not None
+        if must_check(self.x, self.check):
+            number = float(scales.global_scale.reshape(()))
+            if not 1 / _LARGEST_GLOBAL_SCALE <= number <= _LARGEST_GLOBAL_SCALE:
+                raise ValueError(f"global_scale must lie between 2**-117 and 2**117, not {number}")
+        return scales.global_scale.astype(np.float32).reshape(())
+
+    def _round(self, source: Any, target: QArray, through_bf16: bool = False) -> None:
+        with faults(self.x, self.format, self.check) as fault:
+            backend_of(self.codes).encode_elements(
+                source, target._tensor(), self.saturate, through_bf16, fault, self.threads
+            )
+
+
+def _empty_codes(x: QArray, format: Format) -> Array:
+    row_bytes = format._row_bytes(x.shape[-1] if x.shape else 1)
+    shape = (*x.shape[:-1], row_bytes) if x.shape else ()
+    codes: Array = namespace_of(x._array).empty(shape, "i1" if format.name == "int8" else "u1")
+    return codes
+
+
+def _greatest(magnitudes: Array) -> Array:
+    """As an array of one. Compared as integers, which no flush-to-zero mode affects."""
+    greatest: Array = namespace_of(magnitudes).zeros(1, np.int32)
+    if magnitudes.size:
+        greatest[...] = magnitudes.view(np.int32).max()
+    return greatest.view(np.float32)
+
+
+def _round_to_odd(wide: Array) -> Array:
+    """As float32, cut short and with the last bit set if inexact. Rounding that again to a much
+    narrower format gives what rounding `wide` once would."""
+    with np.errstate(all="ignore"):
+        narrow = wide.astype(np.float32)
+        bits = narrow.view(np.uint32)
+        bits -= abs(narrow) > abs(wide)
+        bits |= narrow != wide
+    return narrow
+
+
+def _check_given_scales(q: QArray) -> None:
+    scales, xp = q._scales, namespace_of(q._array)
+    assert scales is not None
+    with np.errstate(all="ignore"):
+        numbers, name = scales.scale.astype(np.float32), "scale"
+        if scales.global_scale is not None:
+            combine = xp.divide if scales.global_divide else xp.multiply
+            numbers = combine(numbers, scales.global_scale.astype(np.float32).reshape(()))
+            name = "scale with global_scale"
+    magnitudes = numbers.view(np.uint32) & 0x7FFFFFFF
+    bad = xp.argwhere((magnitudes == 0) | (magnitudes >= 0x7F800000))
+    if len(bad):
+        index = bad[0].tolist()
+        raise ValueError(
+            f"{name} must be finite and not zero, but is {float(numbers[tuple(index)])} at {index}"
+        )
