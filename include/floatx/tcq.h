@@ -52,6 +52,7 @@
 /* Slots of an fx_tensor. */
 enum {
     FX_TCQ_LEVELS = 0,  /* side: the codebook, as aligned float32 */
+    FX_TCQ_PAIRS = 1,   /* side, on the CPU: C[s[t]] and C[s[t + 1]] for each 2k + 6 bits */
     FX_TCQ_ROTATED = 0, /* parameter: if not 0, decoding stops at z */
 };
 

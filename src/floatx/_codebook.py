@@ -27,7 +27,7 @@ class Codebook:
     """
 
     __module__ = "floatx.tcq"
-    __slots__ = ("_bytes", "_levels")
+    __slots__ = ("_bytes", "_levels", "_pairs")
 
     def __init__(self, levels: Any) -> None:
         array = as_array(levels, "levels")
@@ -46,6 +46,7 @@ class Codebook:
             )
         self._bytes = array.astype("<f4").tobytes()
         self._levels = np.frombuffer(self._bytes, "<f4")
+        self._pairs: Array | None = None
 
     @property
     def levels(self) -> Array:
@@ -79,6 +80,15 @@ class Codebook:
     def _beside(self, data: Array) -> Array:
         """The levels, on the same device as `data`."""
         return namespace_of(data).asarray(self._levels)
+
+    def _tables(self, data: Array) -> tuple[Array, ...]:
+        """`Layout.side` for decoding `data`; see include/floatx/tcq.h."""
+        if namespace_of(data) is not np:
+            return (self._beside(data),)
+        if self._pairs is None:
+            bits = np.arange(self._levels.size << self.bits)
+            self._pairs = self._levels[np.stack([bits % self._levels.size, bits >> self.bits], 1)]
+        return self._levels, self._pairs
 
 
 def default_codebook(format: Any) -> Codebook:

@@ -169,7 +169,7 @@ class QArray:
 
     @property
     def nbytes(self) -> int:
-        """The size of the data and of all that lies beside it, but for a codebook, which is shared."""
+        """The size of the data and of all that lies beside it. A codebook is not counted."""
         return sum(array.nbytes for array in self._arrays())
 
     def __len__(self) -> int:
@@ -281,7 +281,7 @@ class QArray:
         row_bytes = self._format._row_bytes(shape[-1])
         layout = Layout(self._format._kernel, data, merged(axes[::-1]), shape[-1], row_bytes)
         if self._codebook:
-            return layout._replace(side=(self._codebook._beside(data),))
+            return layout._replace(side=self._codebook._tables(data))
         if scales is None:
             return layout
         operands: dict[str, Any] = {

@@ -29,8 +29,8 @@ typedef struct {
 
     fx_tcq_map map;
     fx_tcq_options options;
-    /* The codebook twice: with room to read a vector from any state, and as [s % 2^k][s >> k]. */
-    _Alignas(64) float levels[FX_TCQ_STATES(3) + 16];
+    /* The codebook twice: by state s, and as [s % 2^k][s >> k]. */
+    _Alignas(64) float levels[FX_TCQ_STATES(3)];
     _Alignas(64) float by_branch[FX_TCQ_STATES(3)];
 } fx_tcq_job;
 

@@ -7,20 +7,21 @@
 
 enum { GROUP_VECTORS = FX_TCQ_GROUP / FX_LANES };
 
-/* Unrolling keeps a group in registers and makes its signs constants. Single lanes are too many. */
-#if FX_LANES > 1
-#define UNROLL_VECTORS FX_UNROLL
-#else
-#define UNROLL_VECTORS
-#endif
-#define FOR_VECTORS(i, n) UNROLL_VECTORS for (int i = 0; i < (n); i++)
-
 FX_INLINE void load_group(const void *from, vf32 *v) {
-    FOR_VECTORS(i, GROUP_VECTORS) v[i] = load_f32((const uint8_t *)from + i * sizeof(vf32));
+    FX_UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++)
+        v[i] = load_f32((const uint8_t *)from + i * sizeof(vf32));
 }
 
 FX_INLINE void store_group(void *to, const vf32 *v) {
-    FOR_VECTORS(i, GROUP_VECTORS) store_f32((uint8_t *)to + i * sizeof(vf32), v[i]);
+    FX_UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++) store_f32((uint8_t *)to + i * sizeof(vf32), v[i]);
+}
+
+FX_INLINE float first_lane(vf32 x) {
+    float first;
+    memcpy(&first, &x, sizeof first);
+    return first;
 }
 
 /* x, negated in lane l if bit l of `bits` is set. */
@@ -40,19 +41,23 @@ FX_INLINE vf32 butterfly(vf32 x, int h) {
 }
 
 FX_INLINE void hadamard(vf32 *v, const uint32_t before[4], const uint32_t after[4]) {
-    FOR_VECTORS(i, GROUP_VECTORS) {
+    FX_UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++) {
         v[i] = with_signs(v[i], before, i);
         v[i] = butterfly(butterfly(butterfly(butterfly(v[i], 1), 2), 4), 8);
     }
-    FOR_VECTORS(pass, __builtin_ctz(GROUP_VECTORS)) {
+    FX_UNROLL
+    for (int pass = 0; pass < __builtin_ctz(GROUP_VECTORS); pass++) {
         const int h = 1 << pass;
-        FOR_VECTORS(pair, GROUP_VECTORS / 2) {
+        FX_UNROLL
+        for (int pair = 0; pair < GROUP_VECTORS / 2; pair++) {
             const int i = pair + (pair & -h);
             const vf32 sum = v[i] + v[i + h], difference = v[i] - v[i + h];
             v[i] = sum, v[i + h] = difference;
         }
     }
-    FOR_VECTORS(i, GROUP_VECTORS) v[i] *= with_signs(splat(FX_TCQ_R), after, i);
+    FX_UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++) v[i] *= with_signs(splat(FX_TCQ_R), after, i);
 }
 
 FX_INLINE void rotate(vf32 *v) { hadamard(v, fx_tcq_signs_a, fx_tcq_signs_b); }
@@ -61,24 +66,26 @@ FX_INLINE void unrotate(vf32 *v) { hadamard(v, fx_tcq_signs_b, fx_tcq_signs_a); 
 FX_INLINE float length(const vf32 *v) {
     enum { WARP = 32 / FX_LANES };
     vf32 w[WARP];
-    FOR_VECTORS(i, WARP) {
+    FX_UNROLL
+    for (int i = 0; i < WARP; i++) {
         const vf32 a = v[i], b = v[i + WARP], c = v[i + 2 * WARP], d = v[i + 3 * WARP];
         w[i] = a * a + b * b + c * c + d * d;
     }
-    FOR_VECTORS(pass, 5) {
+    FX_UNROLL
+    for (int pass = 0; pass < 5; pass++) {
         const int h = 16 >> pass;
         if (h < FX_LANES) w[0] += exchange(w[0], h);
-        FOR_VECTORS(i, h / FX_LANES) w[i] += w[i + h / FX_LANES];
+        FX_UNROLL
+        for (int i = 0; i < h / FX_LANES; i++) w[i] += w[i + h / FX_LANES];
     }
-    float sum;
-    memcpy(&sum, w, sizeof sum);
-    return __builtin_sqrtf(sum);
+    return __builtin_sqrtf(first_lane(w[0]));
 }
 
 /* Turns x into y, and returns n. */
 FX_INLINE float whiten(vf32 *v) {
     const float n = length(v), inverse = n > FX_TCQ_TINY ? 1 / n : 0;
-    FOR_VECTORS(i, GROUP_VECTORS) v[i] *= inverse;
+    FX_UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++) v[i] *= inverse;
     rotate(v);
     return n;
 }

@@ -2,13 +2,20 @@
  * known at compile time.
  *
  *     exchange(x, h)           lane l gets x[l ^ h], for a power of two h below FX_LANES
- *     deal(costs, k, hands)    deals 64 costs into 2^k hands: entry i of hand p is
- *                              costs[(i * 2^k + p) % 64]. A hand is FX_HAND(k) vectors.
+ *     load_pairs(table, index) the 8-byte entries that FX_LANES / 2 indices name (not with one
+ * lane) deal(costs, k, hands)    deals 64 costs into 2^k hands: entry i of hand p is costs[(i * 2^k
+ * + p) % 64]. A hand is FX_HAND(k) vectors.
  */
 #ifndef FLOATX_TCQ_LANES_H
 #define FLOATX_TCQ_LANES_H
 
 #include "simd/simd.h"
+
+/* Unrolling keeps a group in registers and makes its signs constants. Single lanes are too many. */
+#if FX_LANES == 1
+#undef FX_UNROLL
+#define FX_UNROLL
+#endif
 
 #define FX_HAND(k) FX_CEIL_DIV(64 >> (k), FX_LANES)
 
@@ -18,6 +25,15 @@ FX_INLINE vf32 exchange(vf32 x, int h) {
     if (h == 1) return _mm512_permute_ps(x, 0xB1);
     if (h == 2) return _mm512_permute_ps(x, 0x4E);
     return h == 4 ? _mm512_shuffle_f32x4(x, x, 0xB1) : _mm512_shuffle_f32x4(x, x, 0x4E);
+}
+FX_INLINE vf32 load_pairs(const double *table, const size_t *index) {
+    __m512d two[4];
+    FX_UNROLL
+    for (int i = 0; i < 4; i++)
+        two[i] = _mm512_mask_broadcastsd_pd(_mm512_set1_pd(table[index[2 * i]]), 0xAA,
+                                            _mm_load_sd(table + index[2 * i + 1]));
+    return (vf32)_mm512_mask_blend_pd(0xF0, _mm512_mask_blend_pd(0xCC, two[0], two[1]),
+                                      _mm512_mask_blend_pd(0xCC, two[2], two[3]));
 }
 FX_INLINE vf32 every_nth(vf32 a, vf32 b, int n, int first) {
     return _mm512_permutex2var_ps(a, raw(lane_numbers() * n + first), b);
@@ -39,6 +55,12 @@ FX_INLINE vf32 exchange(vf32 x, int h) {
     if (h == 1) return _mm256_permute_ps(x, 0xB1);
     return h == 2 ? _mm256_permute_ps(x, 0x4E) : _mm256_permute2f128_ps(x, x, 1);
 }
+FX_INLINE vf32 load_pairs(const double *table, const size_t *index) {
+    __m256d pairs = _mm256_broadcast_sd(table + index[0]);
+    pairs = _mm256_blend_pd(pairs, _mm256_broadcast_sd(table + index[1]), 2);
+    pairs = _mm256_blend_pd(pairs, _mm256_broadcast_sd(table + index[2]), 4);
+    return (vf32)_mm256_blend_pd(pairs, _mm256_broadcast_sd(table + index[3]), 8);
+}
 FX_INLINE vf32 even_in_windows(vf32 a, vf32 b) { return _mm256_shuffle_ps(a, b, 0x88); }
 FX_INLINE vf32 odd_in_windows(vf32 a, vf32 b) { return _mm256_shuffle_ps(a, b, 0xDD); }
 /* Window w of `a` and `b`, side by side. */
@@ -47,6 +69,9 @@ FX_INLINE vf32 join_windows(vf32 a, vf32 b, int w) {
 }
 #else
 FX_INLINE vf32 exchange(vf32 x, int h) { return h == 1 ? vrev64q_f32(x) : vextq_f32(x, x, 2); }
+FX_INLINE vf32 load_pairs(const double *table, const size_t *index) {
+    return (vf32)(float64x2_t){table[index[0]], table[index[1]]};
+}
 FX_INLINE vf32 even_in_windows(vf32 a, vf32 b) { return vuzp1q_f32(a, b); }
 FX_INLINE vf32 odd_in_windows(vf32 a, vf32 b) { return vuzp2q_f32(a, b); }
 #endif
@@ -89,5 +114,29 @@ FX_INLINE void deal(const vf32 *costs, int k, vf32 *hands) {
 }
 
 #endif
+
+/* Bit p < 2^k is set where costs[p] + (y - levels[p])^2, fused, is `cost`. On x86 the vectors are
+ * no wider than that, as latency matters here and wider ones would straddle cache lines. */
+FX_INLINE unsigned branches_costing(float cost, float y, const float *levels, const float *costs,
+                                    int k) {
+#if FX_LANES >= 8
+    if (k == 2) {
+        const __m128 e = _mm_set1_ps(y) - _mm_loadu_ps(levels);
+        const __m128 sum = _mm_fmadd_ps(e, e, _mm_loadu_ps(costs));
+        return _mm_movemask_ps((__m128)_mm_cmpeq_epi32((__m128i)sum, (__m128i)_mm_set1_ps(cost)));
+    }
+    const __m256 e = _mm256_set1_ps(y) - _mm256_loadu_ps(levels);
+    const __m256 sum = _mm256_fmadd_ps(e, e, _mm256_loadu_ps(costs));
+    return _mm256_movemask_ps(
+        (__m256)_mm256_cmpeq_epi32((__m256i)sum, (__m256i)_mm256_set1_ps(cost)));
+#else
+    unsigned hits = 0;
+    for (int p = 0; p < 1 << k; p += FX_LANES) {
+        const vf32 e = splat(y) - load_f32(levels + p), sum = fmadd(e, e, load_f32(costs + p));
+        hits |= mask_bits(equal_u32(as_u32(sum), as_u32(splat(cost)))) << p;
+    }
+    return hits;
+#endif
+}
 
 #endif
