@@ -79,12 +79,22 @@
     X(tcq3,             trellis, 128,  52, 0,  -1) \
     X(tcq2,             trellis, 128,  36, 0,  -1)
 
+/* Their sizes are nominal: each tensor states its own (checkpoint.h). */
+#define FX_CHECKPOINT_FORMATS(X)                     \
+    X(gptq,             checkpoint, 2,  1, 0,  -1)   \
+    X(awq,              checkpoint, 2,  1, 0,  -1)   \
+    X(packed_int,       checkpoint, 2,  1, 0,  -1)   \
+    X(bnb4,             checkpoint, 2,  1, 0,  -1)   \
+    X(bnb8,             checkpoint, 1,  1, 0,  -1)   \
+    X(mxfp4_transposed, checkpoint, 2,  1, 0,  -1)
+
 #define FX_FORMATS(X)       \
     FX_ROWWISE_FORMATS(X) \
     FX_TRELLIS_FORMATS(X) \
     FX_DENSE_FORMATS(X)     \
     FX_ELEMENT_FORMATS(X)   \
-    FX_GGUF_FORMATS(X)
+    FX_GGUF_FORMATS(X)      \
+    FX_CHECKPOINT_FORMATS(X)
 // clang-format on
 
 #define FX_FORMAT_ID(name, ...) FX_##name,

@@ -8,6 +8,7 @@ from ._formats import Format, formats
 from ._qarray import QArray
 from ._runtime import CpuInfo, cpu_info
 from ._set_rows import set_rows, zeros
+from .checkpoint import convert, load, save
 
 __version__ = "0.1.0"
 
@@ -16,11 +17,14 @@ __all__ = [
     "Format",
     "FormatError",
     "QArray",
+    "convert",
     "cpu_info",
     "dequantize",
     "formats",
     "get_rows",
+    "load",
     "quantize",
+    "save",
     "set_rows",
     "tcq",
     "zeros",

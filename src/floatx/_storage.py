@@ -19,6 +19,8 @@ def check_storage(data: Any, format: Any, shape: Any) -> tuple[Array, Format, tu
             raise TypeError(f"data of dtype {array.dtype} needs a format; only FP8 names its own")
         format = dtype_name(array.dtype)
     found = find_format(format)
+    if found.family == "checkpoint":
+        raise ValueError(f"{found.name} is a layout of several arrays, which floatx.load builds")
     _check_dtype(array, found)
 
     if shape is None:

@@ -1,13 +1,16 @@
 """The command line. Each command is a module with `add_arguments` and `run`."""
 
 import argparse
+import os
+import signal
 import sys
 from collections.abc import Sequence
 
 from .. import __version__
-from . import info
+from . import compare, convert, info, inspect
+from ._text import plain
 
-_COMMANDS = {"info": info}
+_COMMANDS = {"convert": convert, "inspect": inspect, "compare": compare, "info": info}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,7 +24,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     try:
         _COMMANDS[arguments.command].run(arguments)
-    except (OSError, ValueError) as error:
-        print(f"floatx: {error}", file=sys.stderr)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt as interrupt:
+        _complain("; ".join(["interrupted", *getattr(interrupt, "__notes__", ())]))
+        return 128 + signal.SIGINT
+    except (OSError, ValueError, ImportError, MemoryError) as error:
+        _complain(_describe(error))
         return 1
     return 0
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error) or type(error).__name__
+
+
+def _complain(message: str) -> None:
+    print(f"floatx: {plain(message)}", file=sys.stderr)

@@ -1,0 +1,80 @@
+"""Carries out a plan."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ._destination import Destination, Task
+from ._plan import Plan
+from ._stored import File
+from ._stream import Stream
+
+SYNC_BYTES = 1 << 30
+"""After this much, at the end of a tensor, a file is synced and can be resumed from there."""
+
+
+def carry_out(
+    plan: Plan,
+    destination: Destination,
+    threads: int | None,
+    client: Any,
+    progress: Callable[[int, int], object],
+) -> None:
+    total, done = sum(file.nbytes for file in plan.files), 0
+
+    def write_here(tasks: list[Task]) -> None:
+        nonlocal done
+        for task in tasks:
+            write_file(task, threads, lambda n_bytes: progress(done + n_bytes, total))  # noqa: B023
+            done += task.file.nbytes
+            progress(done, total)
+
+    shards, rest = destination.tasks[: len(plan.shards)], destination.tasks[len(plan.shards) :]
+    destination.begin()
+    try:
+        if client is None:
+            write_here(shards)
+        else:
+            from ._cluster import write_on_cluster
+
+            write_on_cluster(client, shards, threads, lambda n_bytes: progress(n_bytes, total))
+            done = sum(file.nbytes for file in plan.shards)
+        _require_unchanged(set(plan.inputs.values()))
+        write_here(rest)
+    except ValueError:  # the source is at fault, so this job could never be finished
+        destination.discard()
+        raise
+    destination.end()
+
+
+def write_file(task: Task, threads: int | None, report: Callable[[int], object]) -> None:
+    if task.is_finished():
+        return
+    file, synced = task.file, task.synced_bytes()
+    sources = {part.file for tensor in file.tensors for part in tensor.source.parts}
+    sources |= {file.head} if isinstance(file.head, File) else set()
+    with Stream(task.partial, synced, report) as stream:
+        if not synced:
+            stream.write(file.head.memory if isinstance(file.head, File) else file.head)
+        end = file.head_bytes
+        for tensor in file.tensors:
+            padding = -tensor.nbytes % file.alignment
+            end += tensor.nbytes + padding
+            if end <= synced:
+                continue
+            tensor.write(stream, threads)
+            if padding:
+                stream.write(bytes(padding))
+            if end - synced >= SYNC_BYTES:
+                stream.sync()
+                _require_unchanged(sources)
+                task.note_synced(synced := end)
+        stream.sync()
+    _require_unchanged(sources)
+    task.finish()
+
+
+def _require_unchanged(sources: set[File]) -> None:
+    """It also unmaps them, as the page tables of a whole model would take gigabytes."""
+    for source in sources:
+        source.require_unchanged()
+        source.unmap()

@@ -1,0 +1,183 @@
+"""Tensors as they lie in files, and the recipes that turn them into what users get."""
+
+import errno
+import json
+import math
+import mmap
+import os
+import reprlib
+import stat
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._arrays import Array
+from .._dtypes import FLOATS
+from .._errors import FormatError
+from .._qarray import QArray
+
+Shape: TypeAlias = tuple[int, ...]
+Tensor: TypeAlias = QArray | Array
+
+MAX_JSON_BYTES = 100_000_000
+"""The limit of the safetensors package on headers, which configs and indexes share here."""
+MAX_RANK = 16
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = 200
+brief = _BRIEF.repr
+"""`repr` for what a file holds, which may be of any length."""
+
+
+class File:
+    """A file and its read-only mapping, which is made anew after `unmap` or pickling."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._absolute = path.absolute()
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise FormatError(f"{path} is not a regular file")
+        self.size = status.st_size
+        self.stamp = (status.st_size, status.st_mtime_ns)
+        self._memory: mmap.mmap | bytes | None = None
+
+    @property
+    def memory(self) -> mmap.mmap | bytes:
+        memory = self._memory
+        if memory is None:
+            self.require_unchanged()
+            with open(self._absolute, "rb") as file:
+                memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if self.size else b""
+            self._memory = memory
+        return memory
+
+    def unmap(self) -> None:
+        """Lets the mapping end with the last array that views it."""
+        self._memory = None
+
+    def require_unchanged(self) -> None:
+        status = self._absolute.stat()
+        if (status.st_size, status.st_mtime_ns) != self.stamp:
+            raise FormatError(f"{self.path} has changed since it was opened")
+
+    def require_size(self, needed: int, what: str) -> None:
+        if needed > self.size:
+            raise FormatError(
+                f"{self.path} is cut short: {what} needs {needed} bytes, and it has {self.size}"
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_memory": None}
+
+
+class Stored(NamedTuple):
+    name: str
+    dtype: str
+    """NumPy's name for it, if NumPy has one."""
+    shape: Shape
+    file: File
+    offset: int
+    nbytes: int
+
+    def array(self) -> Array:
+        dtype = FLOATS.get(self.dtype, self.dtype)
+        return np.ndarray(self.shape, dtype, self.file.memory, self.offset)
+
+    def json(self) -> dict[str, Any]:
+        """The JSON object that this tensor's bytes spell."""
+        size = min(self.nbytes, MAX_JSON_BYTES + 1)
+        return parse_json(self.file.memory[self.offset : self.offset + size], self.place)
+
+    def viewed(self, dtype: str | None = None, shape: Shape | None = None) -> "Stored":
+        return self._replace(
+            dtype=dtype or self.dtype, shape=self.shape if shape is None else shape
+        )
+
+    def expect(self, *dtypes: str, rank: int | None = None) -> "Stored":
+        if self.dtype not in dtypes:
+            raise self.error(f"is {self.dtype}, where {' or '.join(dtypes)} is expected")
+        if rank is not None and len(self.shape) != rank:
+            raise self.error(f"has shape {self.shape}, where rank {rank} is expected")
+        return self
+
+    @property
+    def place(self) -> str:
+        return f"{self.file.path}: {brief(self.name)}"
+
+    def error(self, fault: str) -> FormatError:
+        return FormatError(f"{self.place} {fault}")
+
+
+class Entry(NamedTuple):
+    """One tensor of a checkpoint, not yet built."""
+
+    name: str
+    format: str
+    shape: Shape
+    data: Stored
+    make: Callable[..., QArray] | None = None
+    """Called with `data`, `format` and `options`. Without it the tensor is `data` itself."""
+    options: dict[str, Any] = {}  # noqa: RUF012
+    """Each `Stored` among them is passed as an array."""
+    fault: str | None = None
+    """Why the tensor, though listed, cannot be read."""
+
+    @property
+    def parts(self) -> list[Stored]:
+        return [self.data, *(o for o in self.options.values() if isinstance(o, Stored))]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self.parts)
+
+    def require_readable(self) -> None:
+        if self.fault:
+            raise self.data.error(self.fault)
+
+    def build(self) -> Tensor:
+        self.require_readable()
+        if self.make is None:
+            return self.data.array()
+        data = self.data.array()
+        options = {k: o.array() if isinstance(o, Stored) else o for k, o in self.options.items()}
+        try:
+            return self.make(data, self.format, **{"shape": self.shape, **options})
+        except (TypeError, ValueError) as error:
+            raise self.data.error(f"is not valid {self.format}: {error}") from None
+
+
+def is_shape(value: Any) -> bool:
+    """Whether `value` is a list of sizes that NumPy could give an array."""
+    return (
+        isinstance(value, (list, tuple))
+        and len(value) <= MAX_RANK
+        and all(type(size) is int and size >= 0 for size in value)
+        and math.prod(filter(None, value)) < 2**59
+    )
+
+
+def parse_json(text: bytes | str, place: object, **options: Any) -> dict[str, Any]:
+    if len(text) > MAX_JSON_BYTES:
+        raise FormatError(f"{place} is past the limit of {MAX_JSON_BYTES} bytes of JSON")
+    try:
+        value = json.loads(text, **options)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{place} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise FormatError(f"{place} holds {brief(value)}, where a JSON object is expected")
+    return value
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return parse_json(File(path).memory[: MAX_JSON_BYTES + 1], path)
+
+
+def os_error(code: int, path: object) -> OSError:
+    return OSError(code, os.strerror(code), str(path))
+
+
+def not_found(path: object) -> OSError:
+    return os_error(errno.ENOENT, path)

@@ -1,0 +1,107 @@
+"""Checkpoint layouts. Each draws its codes and scales first, computes with NumPy, and then packs.
+
+The libraries that own these layouts speak through the fixtures of tests/checkpoint.
+"""
+
+import ml_dtypes
+import numpy as np
+
+from floatx.checkpoint._packed import PackedArray
+from oracles import Sample
+from oracles.element import code_values, random_codes, random_scales
+from support import OUTPUTS
+
+
+def stream(fields, bits):
+    """Each row of `fields` as 32-bit words, filled from the lowest bit up."""
+    spread = (fields[..., None] >> np.arange(bits) & 1).reshape(len(fields), -1).astype(np.uint8)
+    padded = np.pad(spread, ((0, 0), (0, -spread.shape[1] % 32)))
+    return np.packbits(padded, axis=1, bitorder="little").copy().view(np.int32)
+
+
+def _packed(format, data, expected, **parts):
+    def build(place):
+        placed = {k: place(v) if isinstance(v, np.ndarray) else v for k, v in parts.items()}
+        return PackedArray(place(data), format, shape=expected.shape, **placed)
+
+    return Sample(build, expected)
+
+
+def _grouped(rows, cols, rng, bits, group_size, shuffled):
+    """Codes, zero points, scales, how the groups are told, and the values. Outputs come first."""
+    group_size = group_size or int(rng.choice([5, 16, 24, 128, cols]))
+    groups = np.arange(cols, dtype=np.int32) // group_size
+    codes = rng.integers(0, 2**bits, (rows, cols))
+    zeros = rng.integers(0, 2**bits, (rows, groups[-1] + 1))
+    scale = random_scales(zeros.shape, rng).astype(OUTPUTS[rng.choice(list(OUTPUTS))])
+    if shuffled:
+        rng.shuffle(groups)
+    values = (codes - zeros[:, groups]).astype(np.float32) * scale.astype(np.float32)[:, groups]
+    told = {"groups": groups} if shuffled else {"group_size": group_size}
+    return codes, zeros, scale, told, values
+
+
+def gptq(rows, cols, rng, bits=4, version=2, group_size=None, shuffled=False):
+    codes, zeros, scale, told, values = _grouped(rows, cols, rng, bits, group_size, shuffled)
+    if version == 2:
+        zeros = stream(zeros.T, bits)
+    elif bits == 3:
+        zeros = stream((zeros.T - 1) % 8, bits)
+    else:
+        zeros = stream(zeros.T, bits) - stream(np.ones((1, 32 // bits), int), bits)
+    data = stream(codes, bits).T.copy()
+    parts = {"scale": scale.T.copy(), "zeros": zeros, "bits": bits, "version": version}
+    return _packed("gptq", data, values, **parts, **told)
+
+
+def awq(rows, cols, rng, group_size=None):
+    def interleaved(fields):
+        eights = np.pad(fields.T, ((0, 0), (0, -rows % 8))).reshape(fields.shape[1], -1, 8)
+        return stream(eights[..., [0, 2, 4, 6, 1, 3, 5, 7]].reshape(len(eights), -1), 4)
+
+    codes, zeros, scale, told, values = _grouped(rows, cols, rng, 4, group_size, False)
+    parts = {"scale": scale.T.copy(), "zeros": interleaved(zeros)}
+    return _packed("awq", interleaved(codes), values, **parts, **told)
+
+
+def packed_int(rows, cols, rng, bits=4, group_size=None, shuffled=False):
+    codes, zeros, scale, told, values = _grouped(rows, cols, rng, bits, group_size, shuffled)
+    parts = {"scale": scale, "zeros": stream(zeros.T, bits).T.copy(), "bits": bits}
+    return _packed("packed_int", stream(codes, bits), values, **parts, **told)
+
+
+def bnb4(rows, cols, rng, group_size=64, nested=False):
+    codes, levels = rng.integers(0, 16, rows * cols), rng.normal(size=16).astype(np.float32)
+    blocks = np.arange(codes.size) // group_size
+    scale = absmax = random_scales(blocks[-1] + 1, rng)
+    parts = {"levels": levels, "group_size": group_size}
+    if nested:
+        scale, nests = rng.integers(0, 256, absmax.size, np.uint8), np.arange(absmax.size) // 3
+        table, outer = (rng.normal(size=n).astype(np.float32) for n in (256, nests[-1] + 1))
+        absmax = table[scale] * outer[nests] + np.float32(0.1)
+        parts |= {"nested_levels": table, "nested_scale": outer}
+        parts |= {"nested_group_size": 3, "nested_offset": 0.1}
+    high, low = np.pad(codes, (0, codes.size % 2)).reshape(-1, 2).T
+    values = (levels[codes] * absmax[blocks]).reshape(rows, cols)
+    return _packed("bnb4", (high << 4 | low).astype(np.uint8), values, scale=scale, **parts)
+
+
+def bnb8(rows, cols, rng):
+    codes, scale = rng.integers(-128, 128, (rows, cols), np.int8), random_scales(rows, rng)
+    return _packed("bnb8", codes, codes * scale[:, None] * np.float32(1 / 127), scale=scale)
+
+
+def mxfp4_transposed(rows, cols, rng, experts=()):
+    height = -(-rows // 32) * 32
+    data = random_codes("float4_e2m1fn_x2", (*experts, cols, height), rng)
+    scale = random_codes("uint8", (*experts, cols, height // 32), rng)
+    scale = scale.view(ml_dtypes.float8_e8m0fnu)
+    values = code_values(data, "float4_e2m1fn_x2") * scale.astype(np.float32).repeat(32, -1)
+    whole = _packed("mxfp4_transposed", data, values.swapaxes(-1, -2).copy(), scale=scale)
+    last = np.s_[..., height - rows :, :]
+    return Sample(lambda place: whole.build(place)[last], whole.expected[last])
+
+
+def sample(format, rows, cols, rng, **variant):
+    with np.errstate(all="ignore"):
+        return globals()[format.name](rows, cols, rng, **variant)
