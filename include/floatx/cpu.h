@@ -25,7 +25,8 @@ typedef struct {
 typedef struct {
     char vendor[13];
     int family, model;
-    unsigned isas; /* bit i: ISA i is there, and the operating system saves its registers */
+    unsigned isas;    /* bit i: ISA i is there, and the operating system saves its registers */
+    bool dot_product; /* the best ISA has its byte dot product: AVX512-VNNI, or Arm's SDOT */
     bool fp8_to_bf16_prefers_avx2;
 } fx_cpu;
 

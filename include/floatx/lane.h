@@ -150,7 +150,7 @@ FX_INLINE vu32 lookup_bytes(const int8_t table[16], vu32 quad) {
     for (int s = 0; s < 32; s += 8) result |= (vu32)(uint8_t)table[quad >> s & 15] << s;
     return result;
 }
-/* The sum of the four bytes, which must be below 128. */
+/* The sum of the four bytes, taken as unsigned. */
 FX_INLINE vu32 sum_bytes(vu32 quad) {
     const vu32 pairs = (quad & 0x00FF00FF) + (quad >> 8 & 0x00FF00FF);
     return (pairs + (pairs >> 16)) & 0xFFFF;

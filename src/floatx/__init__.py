@@ -5,6 +5,7 @@ from ._decode import dequantize, get_rows
 from ._encode import quantize
 from ._errors import FormatError
 from ._formats import Format, formats
+from ._linear import linear
 from ._qarray import QArray
 from ._runtime import CpuInfo, cpu_info
 from ._set_rows import set_rows, zeros
@@ -22,6 +23,7 @@ __all__ = [
     "dequantize",
     "formats",
     "get_rows",
+    "linear",
     "load",
     "quantize",
     "save",

@@ -44,7 +44,7 @@ cdef extern from "floatx/floatx.h" nogil:
         char vendor[13]
         int family, model
         unsigned isas
-        bint fp8_to_bf16_prefers_avx2
+        bint dot_product, fp8_to_bf16_prefers_avx2
 
     ctypedef struct fx_decode_options:
         fx_format dtype

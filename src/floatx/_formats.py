@@ -61,7 +61,8 @@ _FOREIGN_TRELLISES = {"turbo3_tcq": "tcq3", "turbo2_tcq": "tcq2"}
 
 def _verbs(name: str, family: str) -> tuple[str, ...]:
     encodes = family in ("element", "trellis", "rowwise") or name in _cpu.GGUF_ENCODERS
-    return ("dequantize", "get_rows", *(("quantize", "set_rows") if encodes else ()))
+    reading = ("dequantize", "get_rows", "embedding_bag", "linear")
+    return (*reading, "quantize", "set_rows") if encodes else reading
 
 
 def _from_kernel(info: dict[str, Any]) -> Format:

@@ -9,6 +9,11 @@ FX_INLINE vu32 grid_of_eight(fx_at at, const uint32_t *grid, vu32 index) {
     return gather_pairs(grid, index, position(at) / 4 % 2);
 }
 
+/* The lane's part of the entry of `width` words that a byte of the block names. */
+FX_INLINE vu32 grid_at(fx_at at, const uint32_t *grid, int width, vu32 offset) {
+    return gather_by_byte(grid, width, at.span, offset, position(at) / 4 % 2);
+}
+
 FX_TABLE int8_t fx_parity_in_top_bit[16] = {0,    -128, -128, 0,    -128, 0,    0,    -128,
                                             -128, 0,    0,    -128, 0,    -128, -128, 0};
 
@@ -25,7 +30,7 @@ FX_INLINE vf32 odd_scale(vf32 d, vu32 s, float unit) { return d * splat(unit) * 
 FX_INLINE fx_unpacked unpack_iq2_xxs(fx_at at) {
     const vu32 start = 2 + position(at) / 32 * 8, group = position(at) / 8 % 4;
     const vu32 word = word_at(at, start + 4);
-    const vu32 magnitudes = grid_of_eight(at, fx_iq2_xxs_grid, byte_at(at, start + group));
+    const vu32 magnitudes = grid_at(at, fx_iq2_xxs_grid, 2, start + group);
     return signed_levels(odd_scale(f16_at(at, 0), word >> 28, 0.125f),
                          with_seven_signs(at, magnitudes, word >> 7 * group));
 }
@@ -48,7 +53,7 @@ FX_INLINE fx_unpacked unpack_iq2_s(fx_at at) {
 /* d@0 Q[64]@2, then for each 32 values a word of 4 x 7 signs under a 4-bit scale */
 FX_INLINE fx_unpacked unpack_iq3_xxs(fx_at at) {
     const vu32 i = position(at), word = word_at(at, 66 + i / 32 * 4);
-    const vu32 magnitudes = gather_u32(fx_iq3_xxs_grid, byte_at(at, 2 + i / 4));
+    const vu32 magnitudes = grid_at(at, fx_iq3_xxs_grid, 1, 2 + i / 4);
     return signed_levels(odd_scale(f16_at(at, 0), word >> 28, 0.25f),
                          with_seven_signs(at, magnitudes, word >> 7 * (i / 8 % 4)));
 }

@@ -37,6 +37,11 @@ FX_INLINE vu32 fetch_bytes(const uint8_t *span, int span_bytes, vu32 address, ui
     const vu32 two = load_u16(span + address);
     return pattern == FX_HALFWORD ? two : (two & 0xFF) * 0x0101 + (two >> 8) * 0x01010000;
 }
+FX_INLINE vu32 gather_by_byte(const uint32_t *table, int width, const uint8_t *p, vu32 address,
+                              vu32 half) {
+    return width == 1 ? gather_u32(table, load_u8(p + address))
+                      : gather_pairs(table, load_u8(p + address), half);
+}
 FX_INLINE vf32 splat_f16(const uint8_t *p) { return load_f16(p); }
 FX_INLINE vf32 splat_f32(const uint8_t *p) { return load_f32(p); }
 #endif

@@ -3,6 +3,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 enum {
@@ -11,8 +13,9 @@ enum {
     LEAF1_AVX = 1 << 28,
     LEAF1_F16C = 1 << 29,
     LEAF7_AVX2 = 1 << 5,
-    XCR0_YMM = 0x06, /* the operating system saves XMM and YMM */
-    XCR0_ZMM = 0xE0, /* and the masks, and both parts of ZMM */
+    LEAF7_VNNI = 1 << 11, /* in ecx */
+    XCR0_YMM = 0x06,      /* the operating system saves XMM and YMM */
+    XCR0_ZMM = 0xE0,      /* and the masks, and both parts of ZMM */
 };
 static const uint32_t LEAF7_AVX512 = 1u << 16 | 1u << 17 | 1u << 30 | 1u << 31; /* F, DQ, BW, VL */
 
@@ -30,6 +33,7 @@ fx_cpu fx_describe_x86(const fx_cpuid *id) {
                       has_all(id->leaf7_ebx, LEAF7_AVX2) && has_all(id->xcr0, XCR0_YMM);
     const bool avx512 = avx2 && has_all(id->leaf7_ebx, LEAF7_AVX512) && has_all(id->xcr0, XCR0_ZMM);
     cpu.isas |= (unsigned)avx2 << FX_ISA_AVX2 | (unsigned)avx512 << FX_ISA_AVX512;
+    cpu.dot_product = avx512 && has_all(id->leaf7_ecx, LEAF7_VNNI);
 
     /* Zen 5 EPYC. Inherited from GPTQModel, whose wide gathers lost to its narrow ones there. Our
      * kernels have no gathers and have not been measured on that chip. */
@@ -58,7 +62,13 @@ static fx_cpu detect(void) {
 #elif defined(__aarch64__)
 
 static fx_cpu detect(void) {
-    return (fx_cpu){.vendor = "aarch64", .isas = 1 << FX_ISA_SCALAR | 1 << FX_ISA_NEON};
+    fx_cpu cpu = {.vendor = "aarch64", .isas = 1 << FX_ISA_SCALAR | 1 << FX_ISA_NEON};
+#if defined(__ARM_FEATURE_DOTPROD) /* the baseline on macOS */
+    cpu.dot_product = true;
+#elif defined(__linux__)
+    cpu.dot_product = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#endif
+    return cpu;
 }
 
 #else

@@ -15,6 +15,9 @@ _Static_assert(FX_SPAN == FX_TILE, "a tile is one span");
 #define FX_UNROLL_VECTORS
 #endif
 
+/* Scales change every 16 values at most. */
+#define FX_GROUPS (FX_SPAN / 16)
+
 typedef struct {
     fx_unpacked (*unpack)(fx_at);
     int block_values, block_bytes, prefix_bytes;
@@ -47,6 +50,24 @@ FX_INLINE vu32 fx_levels_at(fx_gguf_format f, const uint8_t *row, const uint8_t 
 FX_INLINE fx_unpacked fx_scales_at(fx_gguf_format f, const uint8_t *row, const uint8_t *span,
                                    int first) {
     return f.unpack((fx_at){span, row, first, 16, f.block_values, f.block_bytes});
+}
+
+/* A span in the common form. A format fills only the arrays that it uses. */
+typedef struct {
+    _Alignas(64) int8_t levels[FX_SPAN];
+    float scale[FX_GROUPS], lift[FX_GROUPS], offset[FX_GROUPS];
+} fx_unpacked_span;
+
+typedef void fx_unpack_function(const uint8_t *row, const uint8_t *span, int n,
+                                fx_unpacked_span *out);
+
+#define FX_DECLARE_UNPACK_FUNCTION(name, ...) fx_unpack_function FX_KERNEL(fx_unpack_##name);
+FX_GGUF_FORMATS(FX_DECLARE_UNPACK_FUNCTION)
+#undef FX_DECLARE_UNPACK_FUNCTION
+
+/* Only the format's constants are meaningful in the result; the rest is never computed. */
+FX_INLINE fx_unpacked fx_traits(fx_gguf_format f, const uint8_t *row) {
+    return fx_scales_at(f, row, row + f.prefix_bytes, 0);
 }
 
 #endif

@@ -65,6 +65,13 @@ FX_INLINE void fx_read(fx_reader *reader, int n, float *out) {
     reader->col += n;
 }
 
+/* A whole tile, with zeros past the end of the row. */
+FX_INLINE void fx_read_padded(fx_reader *reader, float *out) {
+    const int n = (int)FX_MIN(reader->tensor->cols - reader->col, FX_TILE);
+    fx_read(reader, n, out);
+    if (n < FX_TILE) memset(out + n, 0, (FX_TILE - n) * sizeof *out);
+}
+
 /* For tile functions: asks for the tile that comes some way after this one. */
 FX_INLINE void fx_prefetch(const fx_reader *reader, const uint8_t *tile, int tile_bytes) {
     for (int i = 0; i < tile_bytes; i += 64)

@@ -115,17 +115,12 @@ FX_INLINE vf32 lookup_sign_magnitude(const float table[16], vu32 index) {
     const vf32 marked = as_f32(load_u32(table) ^ lane_numbers() << 28);
     return as_f32(as_u32(permute(marked, index)) ^ index << 28);
 }
-/* Loads, as the gather instructions measured four times slower on Ice Lake. */
-FX_INLINE vu32 gather_u32(const uint32_t *table, vu32 index) {
-    FX_KEEP_IN_MEMORY(index);
-    return (vu32){table[index[0]], table[index[1]], table[index[2]], table[index[3]],
-                  table[index[4]], table[index[5]], table[index[6]], table[index[7]]};
+FX_INLINE vu32 load_words(const uint32_t *const p[8]) {
+    return (vu32){*p[0], *p[1], *p[2], *p[3], *p[4], *p[5], *p[6], *p[7]};
 }
-FX_INLINE vu32 gather_pairs(const uint32_t *table, vu32 index, vu32 half) {
-    (void)half;
-    FX_KEEP_IN_MEMORY(index);
-    const int64_t *pairs = (const int64_t *)table;
-    return (vu32)(__m256i){pairs[index[0]], pairs[index[2]], pairs[index[4]], pairs[index[6]]};
+FX_INLINE vu32 load_word_pairs(const uint32_t *const p[4]) {
+    const int64_t *const *pair = (const int64_t *const *)p;
+    return (vu32)(__m256i){*pair[0], *pair[1], *pair[2], *pair[3]};
 }
 
 FX_INLINE vu32 add_bytes(vu32 a, vu32 b) { return (vu32)_mm256_add_epi8(raw(a), raw(b)); }

@@ -108,21 +108,16 @@ FX_INLINE vf32 lookup_f32(const float table[16], vu32 index) {
 FX_INLINE vf32 lookup_sign_magnitude(const float table[16], vu32 index) {
     return lookup_f32(table, index);
 }
-/* Loads, as the gather instructions measured four times slower on Ice Lake. */
-FX_INLINE vu32 gather_u32(const uint32_t *table, vu32 index) {
-    FX_KEEP_IN_MEMORY(index);
-    __m512i x = _mm512_set1_epi32((int)table[index[0]]);
+FX_INLINE vu32 load_words(const uint32_t *const p[16]) {
+    __m512i x = _mm512_set1_epi32((int)*p[0]);
     FX_UNROLL
-    for (int l = 1; l < 16; l++) x = _mm512_mask_set1_epi32(x, 1 << l, (int)table[index[l]]);
+    for (int l = 1; l < 16; l++) x = _mm512_mask_set1_epi32(x, 1 << l, (int)*p[l]);
     return (vu32)x;
 }
-FX_INLINE vu32 gather_pairs(const uint32_t *table, vu32 index, vu32 half) {
-    (void)half;
-    FX_KEEP_IN_MEMORY(index);
-    const int64_t *pairs = (const int64_t *)table;
-    __m512i x = _mm512_set1_epi64(pairs[index[0]]);
+FX_INLINE vu32 load_word_pairs(const uint32_t *const p[8]) {
+    __m512i x = _mm512_set1_epi64(*(const int64_t *)p[0]);
     FX_UNROLL
-    for (int l = 1; l < 8; l++) x = _mm512_mask_set1_epi64(x, 1 << l, pairs[index[2 * l]]);
+    for (int l = 1; l < 8; l++) x = _mm512_mask_set1_epi64(x, 1 << l, *(const int64_t *)p[l]);
     return (vu32)x;
 }
 

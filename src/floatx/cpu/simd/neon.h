@@ -105,12 +105,9 @@ FX_INLINE vf32 lookup_f32(const float table[16], vu32 index) {
 FX_INLINE vf32 lookup_sign_magnitude(const float table[16], vu32 index) {
     return lookup_f32(table, index);
 }
-FX_INLINE vu32 gather_u32(const uint32_t *table, vu32 index) {
-    return (vu32){table[index[0]], table[index[1]], table[index[2]], table[index[3]]};
-}
-FX_INLINE vu32 gather_pairs(const uint32_t *table, vu32 index, vu32 half) {
-    (void)half;
-    return (vu32)vcombine_u32(vld1_u32(table + 2 * index[0]), vld1_u32(table + 2 * index[2]));
+FX_INLINE vu32 load_words(const uint32_t *const p[4]) { return (vu32){*p[0], *p[1], *p[2], *p[3]}; }
+FX_INLINE vu32 load_word_pairs(const uint32_t *const p[2]) {
+    return vcombine_u32(vld1_u32(p[0]), vld1_u32(p[1]));
 }
 
 FX_INLINE vu32 add_bytes(vu32 a, vu32 b) { return (vu32)vaddq_u8(raw(a), raw(b)); }

@@ -6,6 +6,7 @@
  *     lookup_sign_magnitude             lookup_f32, where entry i + 8 is minus entry i
  *     splat_f16(p), splat_f32(p)        the number at p, in every lane
  *     fetch_bytes                       scattered bytes (fetch.h)
+ *     load_words, load_word_pairs       a lane, or two, from each of some addresses (gather.h)
  *     load_window(p)                    the 16 bytes at p, in every window (group of four lanes)
  *     load_windows(p, start)            each window from p + start[its first lane]; cheapest when
  *                                       `start` is known at compile time
@@ -44,8 +45,15 @@
 
 #include "floatx/lane_common.h"
 
+/* Fused only where that is quick: on an old x86, fmadd is a call into the C library. */
+FX_INLINE vf32 multiply_add(vf32 a, vf32 b, vf32 c) {
+    if (FX_LANES == 1) return a * b + c;
+    return fmadd(a, b, c);
+}
+
 #if FX_LANES > 1
 #include "fetch.h"
+#include "gather.h"
 
 FX_INLINE vf32 splat_f32(const uint8_t *p) {
     float x;

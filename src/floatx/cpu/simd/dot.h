@@ -1,0 +1,40 @@
+/* dot_quads(levels, is_signed, codes, excess): in each lane, the exact sum of four products of
+ * bytes. Codes lie in -127..127. Levels are any int8 if `is_signed`, or else 0..127.
+ *
+ * x86 multiplies an unsigned byte by a signed one. With VNNI, signed levels are raised by 128, and
+ * the sum starts from `excess`, which is -128 times the sum of the codes. Without it, two products
+ * meet in 16 bits, which raised levels would saturate, so the level's sign moves to the code. */
+#ifndef FLOATX_SIMD_DOT_H
+#define FLOATX_SIMD_DOT_H
+
+#include "simd.h"
+
+FX_INLINE vi32 dot_quads(vu32 levels, bool is_signed, vu32 codes, vu32 excess) {
+    (void)is_signed, (void)excess;
+#if FX_LANES == 16 && defined(FX_DOT_PRODUCT)
+    if (!is_signed) return (vi32)_mm512_dpbusd_epi32((__m512i){0}, raw(levels), raw(codes));
+    return (vi32)_mm512_dpbusd_epi32(raw(excess), raw(levels ^ 0x80808080), raw(codes));
+#elif FX_LANES == 16
+    __m512i a = raw(levels), b = raw(codes);
+    if (is_signed) {
+        b = _mm512_mask_sub_epi8(b, _mm512_movepi8_mask(a), (__m512i){0}, b);
+        a = _mm512_abs_epi8(a);
+    }
+    return (vi32)_mm512_madd_epi16(_mm512_maddubs_epi16(a, b), _mm512_set1_epi16(1));
+#elif FX_LANES == 8
+    __m256i a = raw(levels), b = raw(codes);
+    if (is_signed) b = _mm256_sign_epi8(b, a), a = _mm256_abs_epi8(a);
+    return (vi32)_mm256_madd_epi16(_mm256_maddubs_epi16(a, b), _mm256_set1_epi16(1));
+#elif FX_LANES == 4 && defined(FX_DOT_PRODUCT)
+    return vdotq_s32(vdupq_n_s32(0), (int8x16_t)levels, (int8x16_t)codes);
+#elif FX_LANES == 4
+    const int8x16_t a = (int8x16_t)levels, b = (int8x16_t)codes;
+    return vpaddlq_s16(vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b)));
+#else
+    vi32 sum = 0;
+    for (int s = 0; s < 32; s += 8) sum += (int8_t)(levels >> s) * (int8_t)(codes >> s);
+    return sum;
+#endif
+}
+
+#endif

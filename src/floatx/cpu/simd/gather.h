@@ -1,0 +1,33 @@
+/* Table look-ups by separate loads. The gather instructions of x86 measured up to four times slower
+ * on Ice Lake, and NEON has none. */
+#ifndef FLOATX_SIMD_GATHER_H
+#define FLOATX_SIMD_GATHER_H
+
+/* Entries of `width` words, 1 or 2, each filling that many lanes. */
+FX_INLINE vu32 gather_entries(const uint32_t *table, int width, vu32 index) {
+    const uint32_t *entry[FX_LANES];
+    FX_KEEP_IN_MEMORY(index);
+    FX_UNROLL
+    for (int l = 0; l < FX_LANES; l += width) entry[l / width] = table + (size_t)width * index[l];
+    return width == 1 ? load_words(entry) : load_word_pairs(entry);
+}
+
+FX_INLINE vu32 gather_u32(const uint32_t *table, vu32 index) {
+    return gather_entries(table, 1, index);
+}
+FX_INLINE vu32 gather_pairs(const uint32_t *table, vu32 index, vu32 half) {
+    return (void)half, gather_entries(table, 2, index);
+}
+
+/* The same where the index is the byte p[address], and `address` is known at compile time. */
+FX_INLINE vu32 gather_by_byte(const uint32_t *table, int width, const uint8_t *p, vu32 address,
+                              vu32 half) {
+    (void)half;
+    const uint32_t *entry[FX_LANES];
+    FX_UNROLL
+    for (int l = 0; l < FX_LANES; l += width)
+        entry[l / width] = table + (size_t)width * p[address[l]];
+    return width == 1 ? load_words(entry) : load_word_pairs(entry);
+}
+
+#endif

@@ -1,0 +1,140 @@
+"""Whatever holds the bytes, and however they lie, the values are the same."""
+
+import array
+import mmap
+import tracemalloc
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import floatx as fx
+from oracles import sample
+from support import OUTPUTS, assert_same_bits
+
+E4M3 = ml_dtypes.float8_e4m3fn
+
+
+class OnlyDLPack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+@pytest.fixture
+def codes(rng):
+    return rng.integers(0, 256, (6, 40), np.uint8)
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+def values(codes):
+    return codes.view(E4M3).astype(np.float32)
+
+
+def mapped(data):
+    memory = mmap.mmap(-1, len(data))
+    memory.write(data)
+    return memory
+
+
+@pytest.mark.parametrize(
+    "kind", [bytes, bytearray, memoryview, mapped, lambda b: array.array("B", b)]
+)
+def test_buffers(kind, codes):
+    data = kind(codes.tobytes())
+    assert_same_bits(fx.dequantize(data, "float8_e4m3fn"), values(codes).ravel())
+    assert_same_bits(fx.dequantize(data, "FLOAT8_E4M3FN", shape=(6, 40)), values(codes))
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, OnlyDLPack, memoryview])
+def test_contiguous_data_is_shared(wrap, codes):
+    q = fx.QArray(wrap(codes), "float8_e4m3fn")
+    fx.dequantize(q)
+    codes[:] = 0x38
+    assert (fx.dequantize(q) == 1).all()
+
+
+@pytest.mark.parametrize(
+    "view", [np.transpose, lambda a: a[::2], lambda a: a[::-1, ::-1], lambda a: a[:, 3:]]
+)
+@pytest.mark.parametrize("wrap", [np.asarray, OnlyDLPack])
+def test_strides_of_data_scale_and_out(view, wrap, codes, rng):
+    scale = rng.normal(size=codes.shape).astype(np.float32)
+    q = fx.QArray(wrap(view(codes)), "float8_e4m3fn", scale=wrap(view(scale)))
+    out = view(np.zeros(codes.shape, np.float32))
+    assert fx.dequantize(q, out=out) is out
+    assert_same_bits(out, view(values(codes) * scale))
+    scale *= 2
+    assert_same_bits(fx.dequantize(q), view(values(codes) * scale))
+
+
+def test_broadcast_read_only_and_byte_swapped(codes):
+    data = np.broadcast_to(codes[0].view(E4M3), (3, 40))
+    out = np.zeros((3, 40), ">f4")
+    fx.dequantize(data, scale=np.array([1, 2, 3], ">f4"), out=out)
+    assert_same_bits(out.astype(np.float32), values(codes[0]) * np.float32([[1], [2], [3]]))
+
+
+def test_out_may_overlap_the_data(codes):
+    out = np.zeros(codes.shape, np.float32)
+    data = out.reshape(-1).view(np.uint8)[: codes.size].reshape(codes.shape)
+    data[...] = codes
+    assert_same_bits(fx.dequantize(data, "float8_e4m3fn", out=out), values(codes))
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 32), (3, 0), (2, 0, 32)])
+@pytest.mark.parametrize("name", ["float8_e5m2", "float4_e2m1fn_x2", "q4_0"])
+def test_empty(name, shape):
+    assert fx.dequantize(b"", name, shape=shape).shape == shape
+
+
+def test_rank_zero():
+    assert fx.dequantize(np.array(1.5, E4M3), scale=2) == np.float32(3)
+
+
+@pytest.mark.parametrize("dtype", OUTPUTS)
+@pytest.mark.parametrize("name", ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"])
+def test_pytorch_in_and_out(torch, name, dtype, codes):
+    weight, dtype = (
+        torch.from_numpy(codes).view(getattr(torch, f"float8_{name}")),
+        getattr(torch, dtype),
+    )
+    scale = torch.linspace(0.1, 2, 6).bfloat16().requires_grad_()
+    same = {"rtol": 0, "atol": 0, "equal_nan": True}
+    exact = (weight.float() * scale.detach().float()[:, None]).to(dtype)
+    torch.testing.assert_close(fx.dequantize(weight, scale=scale, dtype=dtype), exact, **same)
+    out = torch.empty(6, 40, dtype=dtype)
+    assert fx.dequantize(weight, scale=scale, round_operands=True, out=out) is out
+    torch.testing.assert_close(out, weight.to(dtype) * scale.detach().to(dtype)[:, None], **same)
+
+
+def test_pytorch_fp4_and_lazy_negation(torch):
+    data = torch.tensor([0x21], dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    assert fx.dequantize(data, "float4_e2m1fn_x2", scale=torch.ones(1)._neg_view()).tolist() == [
+        -0.5,
+        -1,
+    ]
+
+
+def test_narrow_floats_through_dlpack(torch, codes):
+    data = torch.from_numpy(codes).view(torch.float8_e4m3fn)
+    scale = torch.full((6,), 3, dtype=torch.bfloat16)
+    assert_same_bits(fx.dequantize(OnlyDLPack(data), scale=OnlyDLPack(scale)), values(codes) * 3)
+
+
+def test_a_tensor_without_host_memory_is_refused(torch):
+    with pytest.raises((TypeError, ValueError), match="meta"):
+        fx.QArray(torch.empty(4, dtype=torch.uint8, device="meta"), "int8")
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "nvfp4", "q4_k"])
+def test_decoding_makes_no_temporary(name, rng):
+    q, out = sample(name, 512, 2048, rng).q, np.empty((512, 2048), np.float16)
+    tracemalloc.start()
+    fx.dequantize(q, out=out)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 16384
