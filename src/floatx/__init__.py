@@ -2,6 +2,7 @@
 
 from . import tcq
 from ._decode import dequantize, get_rows
+from ._embedding_bag import embedding_bag
 from ._encode import quantize
 from ._errors import FormatError
 from ._formats import Format, formats
@@ -21,6 +22,7 @@ __all__ = [
     "convert",
     "cpu_info",
     "dequantize",
+    "embedding_bag",
     "formats",
     "get_rows",
     "linear",

@@ -1,6 +1,7 @@
 from typing import Any
 
 from ._arrays import Array
+from ._bags import Bags
 from ._layout import Layout
 
 FORMATS: tuple[dict[str, Any], ...]
@@ -24,6 +25,15 @@ def decode(
 ) -> None: ...
 def decode_transposed(tensor: Tensor, out: Array, dtype: str, threads: int) -> None: ...
 def linear(x: Tensor, weights: Tensor, out: Array, int8: bool, threads: int) -> None: ...
+def embedding_bag(
+    table: Tensor,
+    scale: Array | None,
+    bias: Array | None,
+    bags: Bags,
+    out: Array,
+    fresh: bool,
+    threads: int,
+) -> bool: ...
 def host() -> dict[str, Any]: ...
 def force_isa(name: str | None) -> None: ...
 def active_isa() -> str: ...

@@ -1,9 +1,8 @@
 /* What fused rows need beyond the lane vocabulary. `bits` is 8, 4 or 2, and a constant.
  *
- *     load_codes(p, i, bits)          FX_LANES codes from number i on, in whichever order of lanes
- * is cheapest. Below 8 bits, each lane's upper bits are undefined. in_column_order(x, bits) undoes
- * that order store_codes(p, i, codes, bits)  packs codes that are in column order splat_f16_pair(p,
- * &a, &b)       two consecutive float16 numbers
+ * load_codes gives FX_LANES codes from number i on, in whichever order of lanes is cheapest, which
+ * in_column_order undoes. Below 8 bits, each lane's upper bits are undefined. store_codes packs
+ * codes that are in column order.
  *
  * In the vector ISAs, code i must be the first of its byte. */
 #ifndef FLOATX_ROWWISE_LANES_H
@@ -69,6 +68,7 @@ FX_INLINE void store_codes(uint8_t *p, uint64_t i, vu32 codes, int bits) {
 #endif
 }
 
+/* Two consecutive float16 numbers. */
 FX_INLINE void splat_f16_pair(const uint8_t *p, vf32 *a, vf32 *b) {
 #if FX_LANES == 1
     *a = load_f16(p), *b = load_f16(p + 2);

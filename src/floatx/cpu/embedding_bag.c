@@ -1,0 +1,71 @@
+/* Plans an embedding_bag: shares the bags among threads by work, and picks the kernel. */
+#include "embedding_bag.h"
+
+#include "dispatch.h"
+#include "pool.h"
+
+FX_DISPATCH(fx_bag_function, fx_pool_bags);
+
+/* Work is counted in values, a row that is read or written costing ROW_WORK more than its own. */
+enum {
+    ROW_WORK = 64,
+    SMALLEST_SHARED_JOB = 1 << 20,
+    SMALLEST_CHUNK = 1 << 17,
+    CHUNKS_PER_THREAD = 16,
+};
+
+typedef struct {
+    const fx_bags *bags;
+    fx_bag_function *kernel;
+    int64_t chunk_rows;
+    bool check_only;
+    _Atomic bool failed;
+} job;
+
+/* The first bag before which at least this many rows are read or written. */
+static int64_t bag_after(const fx_bags *bags, int64_t n_rows) {
+    int64_t low = 0, high = bags->n_bags;
+    while (low < high) {
+        const int64_t middle = low + (high - low) / 2;
+        if (bags->bounds[middle] + middle < n_rows)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static void run_chunk(void *context, int64_t chunk) {
+    job *j = context;
+    const int64_t first = bag_after(j->bags, chunk * j->chunk_rows);
+    const int64_t end = bag_after(j->bags, (chunk + 1) * j->chunk_rows);
+    if (first < end && !j->failed && !j->kernel(j->bags, first, end, j->check_only))
+        j->failed = true;
+}
+
+/* A vector that reached far beyond a narrow row would fetch cache lines for nothing. */
+static fx_isa isa_for_width(int64_t cols) {
+    const fx_isa isa = fx_active_isa();
+    return isa == FX_ISA_AVX512 && cols <= 8 ? FX_ISA_AVX2 : isa;
+}
+
+bool fx_embedding_bag(const fx_bags *bags, int threads) {
+    const int64_t n_rows = bags->bounds[bags->n_bags] + bags->n_bags;
+    const int64_t row_work = bags->table->cols + ROW_WORK;
+    if (!n_rows) return true;
+    job j = {.bags = bags,
+             .kernel = fx_pool_bags[isa_for_width(bags->table->cols)],
+             .chunk_rows = n_rows};
+    if (threads > 1 && n_rows >= SMALLEST_SHARED_JOB / row_work)
+        j.chunk_rows =
+            FX_MAX(n_rows / threads / CHUNKS_PER_THREAD, FX_CEIL_DIV(SMALLEST_CHUNK, row_work));
+    const int64_t n_chunks = FX_CEIL_DIV(n_rows, j.chunk_rows);
+
+    if (!bags->fresh) {
+        j.check_only = true;
+        fx_parallel_for(run_chunk, &j, n_chunks, threads);
+        j.check_only = false;
+    }
+    if (!j.failed) fx_parallel_for(run_chunk, &j, n_chunks, threads);
+    return !j.failed;
+}

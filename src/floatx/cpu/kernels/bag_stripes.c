@@ -1,0 +1,199 @@
+/* Pools a window of the usual embedding tables, in stripes of columns whose sums stay in registers
+ * for a whole bag. There is a loop for each number of vectors. A stripe's last vector ends where
+ * the stripe does, overlapping the one before if need be, so no width needs a mask. */
+#include "bag_window.h"
+#include "rowwise.h"
+
+/* uint8 is here only with the fx_columns of scales and biases. */
+#define STRIPED_FORMATS(X) \
+    X(float32) X(float16) X(bfloat16) X(uint8) X(rowwise8) X(rowwise4) X(rowwise2)
+
+enum {
+    MOST_VECTORS = 8,
+    BYTES_AHEAD = 4096,
+};
+
+typedef struct {
+    /* Known at compile time. */
+    fx_format format;
+    int n_vectors;
+    bool is_max;
+
+    unsigned last;      /* the column, within the stripe, of the last vector */
+    int64_t to_scaling; /* the bytes from the stripe to a fused row's scale */
+    fx_column scale, bias;
+    int rows_ahead;
+} stripe;
+
+#define FOR_VECTORS(v, s) \
+    FX_UNROLL             \
+    for (int v = 0; v < (s).n_vectors; v++)
+
+FX_INLINE unsigned column(stripe s, int v) {
+    return v == s.n_vectors - 1 ? s.last : (unsigned)v * FX_LANES;
+}
+
+/* ---- Formats ---- */
+
+FX_INLINE int bits_of(fx_format format) {
+    switch (format) {
+    case FX_float32: return 32;
+    case FX_float16:
+    case FX_bfloat16: return 16;
+    case FX_rowwise4: return 4;
+    case FX_rowwise2: return 2;
+    default: return 8;
+    }
+}
+
+/* The size of the scale and bias within a row. */
+FX_INLINE int scaling_bytes(fx_format format) {
+    const int bits = bits_of(format);
+    return bits > 8 || format == FX_uint8 ? 0 : 2 * rowwise_number_bytes(bits);
+}
+
+FX_INLINE vf32 splat_entry(fx_column entries, int64_t row) {
+    float x;
+    memcpy(&x, entries.data + row * entries.stride, 4);
+    return splat(x);
+}
+
+FX_INLINE fx_row_scaling load_scaling(stripe s, const fx_bag_window *window, int64_t i) {
+    if (scaling_bytes(s.format))
+        return load_row_scaling(window->rows[i] + s.to_scaling, bits_of(s.format));
+    if (s.format != FX_uint8) return (fx_row_scaling){splat(1.0f), splat(0.0f)};
+    const int64_t row = window->numbers[i];
+    return (fx_row_scaling){splat_entry(s.scale, row), splat_entry(s.bias, row)};
+}
+
+FX_INLINE vf32 load_values(const uint8_t *p, uint64_t i, fx_row_scaling scaling, fx_format format) {
+    switch (format) {
+    case FX_float32: return load_f32(p + 4 * i);
+    case FX_float16: return load_f16(p + 2 * i);
+    case FX_bfloat16: return load_bf16(p + 2 * i);
+    default: return load_row_values(p, i, scaling, bits_of(format));
+    }
+}
+
+/* ---- Rows ---- */
+
+FX_INLINE int most_bytes(stripe s) {
+    return s.n_vectors * FX_LANES * bits_of(s.format) / 8 + scaling_bytes(s.format);
+}
+
+/* Every line of the stripe. The last stripe, pooled first, brings the scale with it. */
+FX_INLINE void prefetch_row(stripe s, const fx_bag_window *window, int64_t i) {
+    const int last_byte =
+        (int)(s.last + FX_LANES) * bits_of(s.format) / 8 + scaling_bytes(s.format) - 1;
+    const uint8_t *row = window->rows[i];
+    prefetch(row, 0, TO_L1);
+    FX_UNROLL
+    for (int byte = CACHE_LINE; byte < most_bytes(s) - 1; byte += CACHE_LINE)
+        prefetch(row, FX_MIN(byte, last_byte), TO_L1);
+    prefetch(row, last_byte, TO_L1);
+    if (s.format == FX_uint8) {
+        prefetch(s.scale.data, window->numbers[i] * s.scale.stride, TO_L1);
+        prefetch(s.bias.data, window->numbers[i] * s.bias.stride, TO_L1);
+    }
+}
+
+FX_INLINE void pool_row(stripe s, const fx_bag_window *window, int64_t i, vf32 *pooled) {
+    const fx_row_scaling scaling = load_scaling(s, window, i);
+    FOR_VECTORS(v, s) {
+        const vf32 x = load_values(window->rows[i], column(s, v), scaling, s.format);
+        pooled[v] = pool(pooled[v], x, window->weights[i], s.is_max);
+    }
+}
+
+/* ---- Stripes ---- */
+
+/* Columns `col` to `col + width - 1`, at which `window->rows` point. */
+FX_INLINE void pool_stripe(const fx_bags *bags, const fx_bag_window *window, int64_t col, int width,
+                           fx_format format, int n_vectors, bool is_max) {
+    const int bits = bits_of(format);
+    const int64_t cols = bags->table->cols;
+    const bool is_narrow = n_vectors == 1 && width < FX_LANES;
+    stripe s = {
+        .format = format,
+        .n_vectors = n_vectors,
+        .is_max = is_max,
+        .last = n_vectors == 1 ? 0 : (unsigned)width - FX_LANES,
+        .to_scaling = (cols - col) * bits / 8,
+        .scale = bags->scale,
+        .bias = bags->bias,
+    };
+    s.rows_ahead = FX_MIN(BYTES_AHEAD / (most_bytes(s) + CACHE_LINE), FX_WINDOW_AHEAD);
+    const uint8_t *next_indices = window->next_indices;
+
+    uint8_t *out = window->out + 4 * col;
+    int64_t i = 0;
+    for (int bag = 0; bag < window->n_bags; bag++, out += 4 * cols) {
+        float padded[FX_LANES];
+        uint8_t *whole = is_narrow ? (uint8_t *)padded : out;
+        vf32 pooled[MOST_VECTORS];
+        FOR_VECTORS(v, s) pooled[v] = start_value(is_max);
+        if (bag == 0 && window->resumes) {
+            if (is_narrow) store_f32(padded, pooled[0]), memcpy(padded, out, 4 * cols);
+            FOR_VECTORS(v, s) pooled[v] = in_load_order(load_f32(whole + 4 * column(s, v)), bits);
+        }
+        for (int byte = 0; byte <= 4 * FX_LANES * n_vectors; byte += CACHE_LINE)
+            prefetch(out, byte, TO_L1);
+
+        const int64_t end = window->ends[bag];
+        for (; i < end; i++) {
+            prefetch(next_indices, 8 * i, TO_L2);
+            prefetch_row(s, window, i + s.rows_ahead);
+            pool_row(s, window, i, pooled);
+        }
+
+        FOR_VECTORS(v, s) store_f32(whole + 4 * column(s, v), in_column_order(pooled[v], bits));
+        if (is_narrow) memcpy(out, padded, 4 * cols);
+    }
+}
+
+static void move_rows(fx_bag_window *window, int64_t n_bytes) {
+    const int n = window->ends[window->n_bags - 1] + FX_WINDOW_AHEAD;
+    for (int i = 0; i < n; i++)
+        window->rows[i] = (const uint8_t *)((uintptr_t)window->rows[i] + n_bytes);
+}
+
+#define STRIPE(n) \
+    case n: pool_stripe(bags, window, col, width, format, n, is_max); break;
+
+/* From right to left. A stripe starts at a multiple of four columns, and so at a whole byte. The
+ * last has several vectors unless it is the only one, so it overlaps no other. */
+FX_INLINE void pool_stripes(const fx_bags *bags, fx_bag_window *window, fx_format format,
+                            bool is_max) {
+    const int half = MOST_VECTORS / 2 * FX_LANES;
+    for (int64_t end = bags->table->cols, col = 0; end > 0; end = col) {
+        const int64_t previous = col;
+        col = FX_MAX(FX_CEIL_DIV(end, half) - 2, 0) * half;
+        if (col != previous) move_rows(window, (col - previous) * bits_of(format) / 8);
+        const int width = (int)(end - col);
+        switch (FX_CEIL_DIV(width, FX_LANES)) {
+            STRIPE(1) STRIPE(2) STRIPE(3) STRIPE(4) STRIPE(5) STRIPE(6) STRIPE(7) STRIPE(8)
+        }
+    }
+}
+
+/* Kept apart, to show by name in a profile. */
+#define FORMAT_FUNCTION(name)                                                  \
+    __attribute__((noinline)) static void pool_##name(const fx_bags *bags,     \
+                                                      fx_bag_window *window) { \
+        if (bags->mode == FX_BAG_MAX)                                          \
+            pool_stripes(bags, window, FX_##name, true);                       \
+        else                                                                   \
+            pool_stripes(bags, window, FX_##name, false);                      \
+    }
+STRIPED_FORMATS(FORMAT_FUNCTION)
+
+#define FORMAT_CASE(name) \
+    case FX_##name: pool_##name(bags, window); return true;
+
+bool fx_pool_stripes(const fx_bags *bags, fx_bag_window *window) {
+    if (bags->table->format == FX_uint8 && !bags->scale.data) return false;
+    switch (bags->table->format) {
+        STRIPED_FORMATS(FORMAT_CASE)
+    default: return false;
+    }
+}

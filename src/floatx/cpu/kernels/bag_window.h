@@ -1,0 +1,53 @@
+/* Bags are pooled a window of indices at a time. bag_window.c fills the window, and so deals with
+ * index types, checks, weights, padding and means. bag_stripes.c or bag_tiles.c then adds up its
+ * rows, and so deals with formats and widths. */
+#ifndef FLOATX_BAG_WINDOW_H
+#define FLOATX_BAG_WINDOW_H
+
+#include "embedding_bag.h"
+#include "reader.h"
+
+enum {
+    FX_WINDOW = 512,      /* the most rows, and the most bags */
+    FX_WINDOW_AHEAD = 96, /* further rows, which are only for prefetching */
+    CACHE_LINE = 64,
+};
+
+typedef struct {
+    /* A whole vector can be loaded from each row, even from a narrower one. */
+    const uint8_t *rows[FX_WINDOW + FX_WINDOW_AHEAD];
+    int64_t numbers[FX_WINDOW + FX_WINDOW_AHEAD];
+    float weights[FX_WINDOW];
+    int ends[FX_WINDOW]; /* of each bag, among `rows` */
+    int n_bags;
+    uint8_t *out; /* the first bag's row */
+    bool resumes; /* the first bag began in an earlier window, and `out` has its result so far */
+    const uint8_t *next_indices; /* the next window's, for prefetching */
+} fx_bag_window;
+
+/* Both write each bag's weighted sum, or its maximum, which for an empty one is minus infinity. The
+ * first knows only some formats, returns false for the others, and may change `rows`. */
+#define fx_pool_stripes FX_KERNEL(fx_pool_stripes)
+#define fx_pool_tiles FX_KERNEL(fx_pool_tiles)
+bool fx_pool_stripes(const fx_bags *bags, fx_bag_window *window);
+void fx_pool_tiles(const fx_bags *bags, const fx_bag_window *window, fx_reader *reader);
+
+FX_INLINE vf32 start_value(bool is_max) { return splat(is_max ? -__builtin_inff() : 0.0f); }
+
+/* On every ISA, `maximum` keeps a NaN that is its second argument. */
+FX_INLINE vf32 pool(vf32 so_far, vf32 x, float weight, bool is_max) {
+    return is_max ? choose(is_nan(x), x, maximum(x, so_far)) : fmadd(x, splat(weight), so_far);
+}
+
+typedef enum { TO_L1, TO_L2 } cache_level;
+
+/* The address need not be valid. */
+FX_INLINE void prefetch(const void *p, int64_t offset, cache_level level) {
+    const void *address = (const void *)((uintptr_t)p + offset);
+    if (level == TO_L2)
+        __builtin_prefetch(address, 0, 2);
+    else
+        __builtin_prefetch(address, 0, 3);
+}
+
+#endif
