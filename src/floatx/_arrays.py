@@ -32,12 +32,12 @@ def as_array(value: Any, name: str) -> Array:
     """`value` as an array, sharing its memory if it has any. `name` is for errors."""
     if type(value) is np.ndarray:
         return value
+    if is_torch(value) and value.is_cpu:
+        return _from_torch(value, name)
     if hasattr(value, "mask") and isinstance(value, np.ndarray):
         raise TypeError(f"{name} is a masked array; fill it first, as floatx would ignore the mask")
     if isinstance(value, (np.ndarray, np.generic, list, tuple, range, int, float)):
         return np.asarray(value)
-    if is_torch(value) and value.device.type == "cpu":
-        return _from_torch(value, name)
     if hasattr(value, "__dlpack__"):
         return _from_dlpack(value, name)
     try:
@@ -54,7 +54,7 @@ def like(model: object, array: Array) -> Any:
         return array
     torch = sys.modules["torch"]
     name = dtype_name(array.dtype)
-    if name not in FLOATS:
+    if name not in FLOATS or name == "float32":
         return torch.from_numpy(array)
     return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, name))
 
@@ -82,12 +82,12 @@ def _dtype_named(name: str) -> DType:
 def _from_torch(tensor: Any, name: str) -> Array:
     """Through .numpy() rather than DLPack, as it also stops the storage from being resized."""
     torch = sys.modules["torch"]
-    tensor = tensor.detach().resolve_neg()
-    dtype = str(tensor.dtype).removeprefix("torch.").replace("float4_e2m1fn_x2", "uint8")
     try:
-        if tensor.is_floating_point():
-            tensor = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
-        return tensor.numpy().view(_dtype_named(dtype))
+        if tensor.dtype is torch.float32 or not tensor.dtype.is_floating_point:
+            return tensor.numpy(force=True)
+        dtype = str(tensor.dtype).removeprefix("torch.").replace("float4_e2m1fn_x2", "uint8")
+        bits = tensor.detach().resolve_neg().view(getattr(torch, f"int{8 * tensor.element_size()}"))
+        return bits.numpy().view(_dtype_named(dtype))
     except (TypeError, RuntimeError) as error:
         raise TypeError(f"{name} is a kind of tensor that floatx cannot read: {error}") from None
 
