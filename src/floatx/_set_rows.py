@@ -34,7 +34,7 @@ def zeros(
         format: A name from `formats()` that lists "set_rows" among its verbs.
         block: For element formats, without `scale`: each row has its own scales, one for this many
             values (-1 for all), and `set_rows` computes them.
-        scale: For element formats: fixed scales, as `QArray` takes them.
+        scale: For element formats: fixed scales as `QArray` takes them, the same for every row.
         global_scale: For element formats: a fixed global scale.
         codebook: For trellis formats: a `tcq.Codebook` in place of the default.
         like: An array. The cache lives on its device, and gives results of its kind.
@@ -52,7 +52,13 @@ def zeros(
     if found.family == "element" and scale is None and (block is not None or found._scale_dtype):
         scaling |= _blank_scales(data, found, shape, found.block if block is None else block)
     q = QArray(data, found, shape=shape, codebook=codebook, **scaling)
-    _require_separate_rows(q)
+    if scale is not None and q._scales:
+        if q._scales.scale.shape[-2] > 1:
+            raise ValueError(
+                f"a fixed scale must be the same for every row, not of shape {np.shape(scale)}; "
+                "with block= and no scale=, each row has its own"
+            )
+        q._owns_scales = False
     q._model = like.new_empty(0) if is_torch(like) else None
     return q
 
@@ -195,15 +201,20 @@ def _encode_scaled(
     options: dict[str, Any],
 ) -> QArray:
     """Rows of an element format that decode rightly beside the scales that `q` keeps."""
-    if scales.divide or scales.global_divide:
+    is_nvfp4 = q.format == "nvfp4"
+    if scales.divide or (scales.global_divide and not is_nvfp4):
         raise ValueError("set_rows cannot encode for scales that divide")
     block = (1,) * (source.ndim - 1) + scales.block[-1:]
     options = {**options, "block": block, "global_scale": scales.global_scale}
-    if q.format == "nvfp4" and scales.global_scale is None:
+    if is_nvfp4 and scales.global_scale is None:
         options["global_scale"] = 1.0  # or the encoder would compute one
+    if scales.global_divide:
+        options.setdefault("recipe", "compressed-tensors")
 
     def encoded(scale: Array | None) -> QArray:
         new = encode(source, q._format, threads, check, {**options, "scale": scale})
+        if scales.global_scale is not None and new.global_divide != scales.global_divide:
+            raise ValueError(f"recipe {options['recipe']!r} would invert q's global_scale")
         for name in ("zero_point", "bias"):
             kept, made = getattr(scales, name), getattr(new._scales, name)
             if (kept is not None or made is not None) and not (
@@ -217,15 +228,22 @@ def _encode_scaled(
         return encoded(scales.scale[(*entries, namespace_of(indices).zeros_like(indices))])
     new = encoded(None)
     assert new._scales
-    if new._scales.scale.dtype == scales.scale.dtype:
+    if _holds(scales.scale.dtype, new._scales.scale.dtype):
         return new
+    if not is_nvfp4:  # elsewhere a recipe is only for computing scales
+        options.pop("recipe", None)
     return encoded(_rounded_up(new._scales.scale, scales.scale.dtype, check))
+
+
+def _holds(dtype: Any, other: Any) -> bool:
+    """Whether every scale of the other dtype is exact in this one."""
+    return dtype == other or dtype.itemsize >= 4
 
 
 def _alike(kept: Array | None, made: Array | None) -> bool:
     if kept is None or made is None:
         return False
-    return kept.dtype == made.dtype and kept.ndim > 0 and made.ndim > 0
+    return _holds(kept.dtype, made.dtype) and kept.ndim > 0 and made.ndim > 0
 
 
 def _rounded_up(scale: Array, dtype: Any, check: bool) -> Array:
