@@ -6,7 +6,7 @@ C_SOURCES := $(shell find include src tests benchmarks -regex '.*\.\(c\|h\|cu\|c
 GGML_VERSION := 0.3.38
 GGML := build/ggml-$(GGML_VERSION)
 
-.PHONY: demo test lint bench gpu-check clean
+.PHONY: demo test lint bench gpu-check codebooks clean
 
 demo: .venv/floatx
 	$(BIN)/python examples/demo.py
@@ -24,6 +24,13 @@ lint: .venv/floatx .venv/group-lint
 # SUITES=gguf runs one suite.
 bench: .venv/floatx .venv/group-test $(GGML)/bin
 	FLOATX_BENCH_GGML=$(GGML)/bin $(BIN)/python -m benchmarks $(SUITES) --json build/benchmarks.json
+
+# Retrains the default trellis codebooks. They are frozen, so the files must come out unchanged.
+codebooks: .venv/floatx
+	for name in tcq3 tcq2; do \
+	    $(BIN)/python -c "import floatx; floatx.tcq.train(format='$$name').levels.tofile('src/floatx/codebooks/$$name.f32')" || exit; \
+	done
+	git diff --exit-code --stat src/floatx/codebooks
 
 clean:
 	rm -rf .venv build

@@ -44,3 +44,14 @@ def describe_x86(
 def choose_decode_isa(
     description: dict[str, Any], forced: str | None, format: str, dtype: str
 ) -> str: ...
+def tcq_encode(
+    x: Tensor,
+    bits: int,
+    levels: Array,
+    alpha: float,
+    float64: bool,
+    out: Array,
+    check: bool,
+    threads: int,
+) -> int: ...
+def tcq_transform(x: Tensor, name: str, out: Array, check: bool, threads: int) -> int: ...

@@ -1,4 +1,4 @@
-"""Trellis formats in NumPy. Unlike the kernels, the search keeps decisions and fuses nothing."""
+"""Trellis formats in NumPy. Unlike the kernels, the search keeps decisions, not costs."""
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def length(groups):
 def whiten(x):
     groups = x.reshape(-1, 128)
     n = length(groups)
-    with np.errstate(divide="ignore"):
+    with np.errstate(all="ignore"):
         return rotate(groups * np.where(n > np.float32(1e-10), 1 / n, 0)).reshape(x.shape)
 
 
@@ -63,6 +63,15 @@ def search(y, levels, extend):
 
 def unfused(error, cost):
     return error * error + cost
+
+
+def fused(error, cost):
+    """A float32 fused multiply-add. The square is exact in float64, and the sum is rounded to odd,
+    so that rounding it again is as good as rounding once."""
+    square, cost = np.square(error, dtype=np.float64), cost.astype(np.float64)
+    total = square + cost
+    lost = np.minimum(square, cost) - (total - np.maximum(square, cost))
+    return (total.view(np.int64) - (lost < 0) | (lost != 0)).view(np.float64).astype(np.float32)
 
 
 def encode(x, levels, alpha=1.0, dtype=np.float32, extend=unfused):
