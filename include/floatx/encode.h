@@ -29,4 +29,14 @@ typedef struct {
 void fx_encode_elements(const fx_tensor *source, const fx_tensor *target,
                         fx_element_options options, int64_t *fault, int threads);
 
+/* The GGUF formats that have an encoder. */
+#define FX_GGUF_ENCODERS                                                                 \
+    "q4_0 q4_1 q5_0 q5_1 q8_0 q2_k q3_k q4_k q5_k q6_k iq4_nl iq4_xs iq2_k iq3_k iq4_k " \
+    "iq5_k iq6_k iq2_xxs iq3_xxs"
+
+/* Encodes to one of those. `importance` is NULL, or float32 with the source's rows and columns,
+ * finite and not negative. Faults are NaN, infinity and values too large for a float16 scale. */
+void fx_encode_gguf(const fx_tensor *source, const fx_tensor *target, const fx_tensor *importance,
+                    int64_t *fault, int threads);
+
 #endif

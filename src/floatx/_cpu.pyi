@@ -55,3 +55,9 @@ def tcq_encode(
     threads: int,
 ) -> int: ...
 def tcq_transform(x: Tensor, name: str, out: Array, check: bool, threads: int) -> int: ...
+
+GGUF_ENCODERS: tuple[str, ...]
+
+def encode_gguf(
+    source: Tensor, target: Tensor, importance: Tensor | None, fault: Array, threads: int
+) -> None: ...

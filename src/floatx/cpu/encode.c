@@ -7,9 +7,10 @@
 FX_DISPATCH(fx_chunk_function, fx_block_maxima_chunk);
 FX_DISPATCH(fx_chunk_function, fx_compute_scales_chunk);
 FX_DISPATCH(fx_chunk_function, fx_encode_elements_chunk);
+FX_DISPATCH(fx_chunk_function, fx_encode_gguf_chunk);
 
 /* In values: long enough to be worth waking a thread for. */
-enum { ELEMENT_CHUNK = 1 << 19 };
+enum { ELEMENT_CHUNK = 1 << 19, GGUF_CHUNK = 1 << 16 };
 
 static void run(fx_chunk_function *const kernels[], fx_encode_job *job, int64_t chunk,
                 int threads) {
@@ -39,4 +40,11 @@ void fx_encode_elements(const fx_tensor *source, const fx_tensor *target,
                         fx_element_options options, int64_t *fault, int threads) {
     fx_encode_job job = {.source = source, .target = target, .fault = fault, .elements = options};
     run(fx_encode_elements_chunk, &job, ELEMENT_CHUNK, threads);
+}
+
+void fx_encode_gguf(const fx_tensor *source, const fx_tensor *target, const fx_tensor *importance,
+                    int64_t *fault, int threads) {
+    fx_encode_job job = {
+        .source = source, .target = target, .fault = fault, .importance = importance};
+    run(fx_encode_gguf_chunk, &job, GGUF_CHUNK, threads);
 }

@@ -11,6 +11,7 @@ typedef struct {
     union {
         fx_maximum_of maximum_of;
         fx_element_options elements;
+        const fx_tensor *importance;
     };
     /* A chunk is some whole rows, or else whole tiles of one. */
     int64_t chunk_rows, chunk_cols, chunks_per_row;

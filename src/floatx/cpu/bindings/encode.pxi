@@ -10,6 +10,7 @@ cdef extern from "floatx/encode.h" nogil:
     enum:
         FX_SCALE_RULE_COUNT
     const char **fx_scale_rules
+    const char *FX_GGUF_ENCODERS
 
     ctypedef struct fx_element_options:
         bint saturate, through_bf16
@@ -20,11 +21,13 @@ cdef extern from "floatx/encode.h" nogil:
                            float global_scale, void *scales, int threads)
     void fx_encode_elements(const c.fx_tensor *source, const c.fx_tensor *target,
                             fx_element_options options, int64_t *fault, int threads)
+    void fx_encode_gguf(const c.fx_tensor *source, const c.fx_tensor *target,
+                        const c.fx_tensor *importance, int64_t *fault, int threads)
 
 
 # The dtype of each rule's scales, in the order of fx_scale_rule.
 SCALE_RULES = dict([fx_scale_rules[i].decode().split() for i in range(FX_SCALE_RULE_COUNT)])
-GGUF_ENCODERS = ()
+GGUF_ENCODERS = tuple(FX_GGUF_ENCODERS.decode().split())
 
 
 def block_maxima(Tensor source not None, Tensor target not None, str of, fault, int threads):
@@ -53,3 +56,11 @@ def encode_elements(Tensor source not None, Tensor target not None, bint saturat
     cdef int64_t *position = <int64_t *>address(fault)
     with nogil:
         fx_encode_elements(&source.c, &target.c, options, position, threads)
+
+
+def encode_gguf(Tensor source not None, Tensor target not None, Tensor importance, fault,
+                int threads):
+    cdef const c.fx_tensor *weights = NULL if importance is None else &importance.c
+    cdef int64_t *position = <int64_t *>address(fault)
+    with nogil:
+        fx_encode_gguf(&source.c, &target.c, weights, position, threads)

@@ -1,0 +1,38 @@
+/* Turns FX_LANES vectors about their diagonal. */
+#ifndef FLOATX_SIMD_TRANSPOSE_H
+#define FLOATX_SIMD_TRANSPOSE_H
+
+#include "simd.h"
+
+/* The lanes of a and b by turns, in two vectors. */
+FX_INLINE void zip(vf32 a, vf32 b, vf32 *out) {
+#if FX_LANES == 16
+    const vu32 source = lane_numbers() / 2 + lane_numbers() % 2 * 16;
+    out[0] = _mm512_permutex2var_ps(a, raw(source), b);
+    out[1] = _mm512_permutex2var_ps(a, raw(source + 8), b);
+#elif FX_LANES == 8
+    const vf32 low = _mm256_unpacklo_ps(a, b), high = _mm256_unpackhi_ps(a, b);
+    out[0] = _mm256_permute2f128_ps(low, high, 0x20);
+    out[1] = _mm256_permute2f128_ps(low, high, 0x31);
+#elif FX_LANES == 4
+    out[0] = vzip1q_f32(a, b), out[1] = vzip2q_f32(a, b);
+#else
+    out[0] = a, out[1] = b;
+#endif
+}
+
+/* Write an item's place as the bits of its vector's number and then those of its lane. A round of
+ * zipping rotates these bits by one, so log2(FX_LANES) rounds swap the two numbers. */
+FX_INLINE void transpose(vf32 square[FX_LANES]) {
+    FX_UNROLL
+    for (int round = 1; round < FX_LANES; round *= 2) {
+        vf32 zipped[FX_LANES];
+        FX_UNROLL
+        for (int i = 0; i < FX_LANES / 2; i++)
+            zip(square[i], square[i + FX_LANES / 2], zipped + 2 * i);
+        FX_UNROLL
+        for (int i = 0; i < FX_LANES; i++) square[i] = zipped[i];
+    }
+}
+
+#endif
