@@ -14,10 +14,10 @@ MODES = ("sum", "mean", "max")
 
 
 class Bags(NamedTuple):
-    """What a back end pools. The arrays are contiguous."""
+    """What a back end pools. The arrays are contiguous, and their values may be unchecked."""
 
     indices: Array
-    """int32 or int64. They have not been compared with the table."""
+    """int32 or int64"""
     bounds: Array
     """int64, and our own copy. Bag b has the flat indices `bounds[b]` to `bounds[b + 1] - 1`."""
     weights: Array | None
@@ -33,10 +33,8 @@ def kernel_indices(indices: Array) -> Array:
     return contiguous(indices) if is_ready else indices.astype(np.int64, order="C")
 
 
-def check_bounds(
-    indices: Array, offsets: Any, lengths: Any, include_last_offset: bool, check: bool
-) -> Array:
-    """`Bags.bounds`. Without `check`, the values of `offsets` and `lengths` are trusted."""
+def as_bounds(indices: Array, offsets: Any, lengths: Any, include_last_offset: bool) -> Array:
+    """`Bags.bounds`. The values of `offsets` and `lengths` are left to `check_bounds`."""
     xp = namespace_of(indices)
     if offsets is not None and lengths is not None:
         raise ValueError("give offsets or lengths, not both")
@@ -66,11 +64,16 @@ def check_bounds(
     else:
         bounds[0] = 0
         given.cumsum(dtype=np.int64, out=bounds[1:])
-    # A number or a sum beyond int64 wraps round, and so shows as a decrease.
-    if check and (bounds[0] or bounds[-1] != indices.size or (bounds[1:] < bounds[:-1]).any()):
-        fault = _offsets_fault if lengths is None else _lengths_fault
-        raise ValueError(fault(given, indices.size))
     return bounds
+
+
+def check_bounds(bounds: Array, indices: Array, offsets: Any, lengths: Any) -> None:
+    """Raises ValueError for the first offset or length that does not fit the indices."""
+    # A number or a sum beyond int64 has wrapped round, and so shows as a decrease.
+    if bounds[0] or bounds[-1] != indices.size or (bounds[1:] < bounds[:-1]).any():
+        if lengths is None:
+            raise ValueError(_offsets_fault(as_integers(indices, offsets, "offsets"), indices.size))
+        raise ValueError(_lengths_fault(as_integers(indices, lengths, "lengths"), indices.size))
 
 
 def check_weights(indices: Array, weights: Any, mode: str) -> Array | None:

@@ -6,7 +6,15 @@ import numpy as np
 
 from ._arrays import Array, as_array
 from ._backend import backend_of, namespace_of
-from ._bags import MODES, Bags, check_bounds, check_padding, check_weights, kernel_indices
+from ._bags import (
+    MODES,
+    Bags,
+    as_bounds,
+    check_bounds,
+    check_padding,
+    check_weights,
+    kernel_indices,
+)
 from ._dtypes import dtype_name
 from ._encode import as_values
 from ._indices import as_integers, check_range
@@ -50,11 +58,10 @@ def embedding_bag(
     data, (n_rows, cols), threads = q._array, q._shape, thread_count(threads)
     if mode not in MODES:
         raise ValueError(f"mode must be 'sum', 'mean' or 'max', not {mode!r}")
-    on_cpu = namespace_of(data) is np
     given = as_integers(data, indices, "indices")
     bags = Bags(
         kernel_indices(given),
-        check_bounds(given, offsets, lengths, include_last_offset, check or on_cpu),
+        as_bounds(given, offsets, lengths, include_last_offset),
         check_weights(given, weights, mode),
         check_padding(padding_idx, n_rows),
         mode,
@@ -64,13 +71,18 @@ def embedding_bag(
         raise TypeError(f"out must be float32, not {dtype}")
     output = Output(out, (len(bags.bounds) - 1, cols), None, inputs)
 
-    # The CPU's kernel tests each index as it goes, but leaves it to us to say which was bad.
-    if (check and not on_cpu) or (on_cpu and not cols):
+    def check_values() -> None:
+        check_bounds(bags.bounds, given, offsets, lengths)
         check_range(given, n_rows)
-    if output.array.size and not backend_of(data).embedding_bag(
+
+    # The CPU's kernel tests the values as it goes, but leaves it to us to say which was bad.
+    on_cpu, has_work = namespace_of(data) is np, output.array.size > 0
+    if (on_cpu and not has_work) or (check and not on_cpu):
+        check_values()
+    if has_work and not backend_of(data).embedding_bag(
         *_kernel_table(q), bags, output.array, output.fresh, threads
     ):
-        check_range(given, n_rows)
+        check_values()
         raise IndexError("an index was out of range, and has changed since")
     return output.result(q._model)
 

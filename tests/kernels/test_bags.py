@@ -40,8 +40,10 @@ def make_table(name, rows, cols, rng, place=np.asarray):
     return q, fused_multiply_add(codes, scale, bias)
 
 
-def check(table, values, indices, lengths, out=None, **options):
-    actual = fx.embedding_bag(table, indices, lengths=lengths, out=out, **options)
+def check(table, values, indices, lengths, out=None, threads=None, **options):
+    actual = fx.embedding_bag(table, indices, lengths=lengths, out=out, threads=threads, **options)
+    if getattr(table, "format", None) == "rowwise8" and "weights" not in options:
+        options["biases"] = table.data[:, -4:].copy().view(np.float32)
     assert_pooled(actual, values, indices, lengths, f"{values.shape=}", **options)
 
 
@@ -112,7 +114,21 @@ def test_sums_are_those_of_decoded_rows_in_order(isa, name, rng):
     for cols in FEW_WIDTHS:
         table, values = make_table(name, 50, cols, rng)
         indices = rng.integers(0, 50, (3, 601))
-        assert_same_bits(fx.embedding_bag(table, indices), values[indices].cumsum(1)[:, -1])
+        expected = values[indices].cumsum(1)[:, -1]
+        assert_same_bits(fx.embedding_bag(table, indices, weights=np.ones((3, 601))), expected)
+        if name != "rowwise8":
+            assert_same_bits(fx.embedding_bag(table, indices), expected)
+
+
+def test_rowwise8_sums_four_rows_at_a_time_from_their_biases(isa, rng):
+    for cols in FEW_WIDTHS:
+        table, _ = make_table("rowwise8", 600, cols, rng)
+        groups = table.data.reshape(150, 4, -1).swapaxes(0, 1)
+        numbers = groups[..., -8:].copy().view(np.float32)
+        sums = numbers[..., 1:].cumsum(0)[-1]
+        for codes, scale in zip(groups[..., :-8], numbers[..., :1], strict=True):
+            sums = fused_multiply_add(codes, scale, sums)
+        assert_same_bits(fx.embedding_bag(table, [range(600)]), sums.cumsum(0)[-1:])
 
 
 @pytest.mark.parametrize("cols", [3, 16, 200])
@@ -164,7 +180,7 @@ def test_threads_do_not_change_the_bits(name, rng):
     indices = rng.integers(0, 300, sum(lengths))
     pool = partial(fx.embedding_bag, table, indices, lengths=lengths, mode="mean", padding_idx=3)
     alone = pool(threads=1)
-    assert_pooled(alone, values, indices, lengths, mode="mean", padding_idx=3)
+    check(table, values, indices, lengths, mode="mean", padding_idx=3, threads=2)
     for threads in (2, 7):
         assert_same_bits(pool(threads=threads), alone)
     indices[[5000, 20000]] = 300

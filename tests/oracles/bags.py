@@ -3,8 +3,11 @@
 import numpy as np
 
 
-def pool(values, indices, lengths, weights=None, mode="sum", padding_idx=None):
-    """Each bag's result, and how far from it the roundings of a float32 sum can lead."""
+def pool(values, indices, lengths, weights=None, mode="sum", padding_idx=None, biases=None):
+    """Each bag's result, and how far from it the roundings of a float32 sum can lead.
+
+    `biases` has one for each row, where the sum may take those apart from the products.
+    """
     indices = np.asarray(indices, np.int64)
     weights = np.ones(len(indices)) if weights is None else np.asarray(weights, np.float64)
     result, slack = np.zeros((2, len(lengths), values.shape[1]))
@@ -21,6 +24,9 @@ def pool(values, indices, lengths, weights=None, mode="sum", padding_idx=None):
                 sums, divisor = terms.cumsum(0), n if mode == "mean" else 1
                 result[bag] = sums[-1] / divisor
                 slack[bag] = 1.01 * 2**-24 * (abs(sums).sum(0) + 2 * abs(sums[-1])) / divisor
+                if biases is not None:
+                    apart = abs(terms).sum(0) + abs(biases[indices[positions]]).sum()
+                    slack[bag] += 7 * 2**-24 * apart / divisor
                 slack[bag] += n * 2**-149
     return result, slack
 

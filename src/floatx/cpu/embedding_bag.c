@@ -49,8 +49,16 @@ static fx_isa isa_for_width(int64_t cols) {
     return isa == FX_ISA_AVX512 && cols <= 8 ? FX_ISA_AVX2 : isa;
 }
 
+static bool bounds_are_in_order(const fx_bags *bags) {
+    const uint64_t *bounds = (const uint64_t *)bags->bounds;
+    uint64_t signs = 0;
+    for (int64_t i = 1; i <= bags->n_bags; i++) signs |= bounds[i] | (bounds[i] - bounds[i - 1]);
+    return signs >> 63 == 0 && bounds[0] == 0 && bags->bounds[bags->n_bags] == bags->n_indices;
+}
+
 bool fx_embedding_bag(const fx_bags *bags, int threads) {
-    const int64_t n_rows = bags->bounds[bags->n_bags] + bags->n_bags;
+    if (!bounds_are_in_order(bags)) return false;
+    const int64_t n_rows = bags->n_indices + bags->n_bags;
     const int64_t row_work = bags->table->cols + ROW_WORK;
     if (!n_rows) return true;
     job j = {.bags = bags,

@@ -1,6 +1,7 @@
 /* Pools rows of a table by bags. Each column of a bag starts at zero and takes
- * fmadd(decoded value, weight, sum) for its rows in order, so the bits depend on neither the ISA
- * nor on how the work is cut. */
+ * fmadd(decoded value, weight, sum) for its rows in order; only unweighted rowwise8 differs
+ * (add_byte_group in bag_stripes.c). The bits depend on neither the ISA nor on how the work is cut.
+ */
 #ifndef FLOATX_EMBEDDING_BAG_H
 #define FLOATX_EMBEDDING_BAG_H
 
@@ -19,11 +20,11 @@ typedef struct {
     const fx_tensor *table; /* a matrix with at least one column */
     fx_column scale, bias;  /* both or neither, for a uint8 table that has none of its own */
 
-    const uint8_t *indices; /* unchecked */
+    const uint8_t *indices;
     int index_bytes;        /* 4 or 8 */
     const uint8_t *weights; /* a float32 for each index, or NULL */
-    const int64_t *bounds;  /* bag b has indices bounds[b] to bounds[b + 1] - 1; starts at 0 */
-    int64_t n_bags;
+    const int64_t *bounds;  /* bag b has indices bounds[b] to bounds[b + 1] - 1 */
+    int64_t n_indices, n_bags;
     int64_t padding; /* the row that is left out, or -1 */
     fx_bag_mode mode;
 
@@ -31,7 +32,7 @@ typedef struct {
     bool fresh;   /* `out` has just been allocated, so a failure may leave anything in it */
 } fx_bags;
 
-/* Returns false if an index names no row. */
+/* Returns false if an index names no row, or `bounds` do not rise from 0 to `n_indices`. */
 bool fx_embedding_bag(const fx_bags *bags, int threads);
 
 /* The kernel, for bags `first` to `end - 1`. With `check_only`, it writes nothing. */

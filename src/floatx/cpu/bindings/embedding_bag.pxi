@@ -15,7 +15,7 @@ cdef extern from "embedding_bag.h" nogil:
         int index_bytes
         const uint8_t *weights
         const int64_t *bounds
-        int64_t n_bags, padding
+        int64_t n_indices, n_bags, padding
         fx_bag_mode mode
         uint8_t *out
         bint fresh
@@ -31,14 +31,14 @@ cdef fx_column column_of(array) except *:
 
 
 def embedding_bag(Tensor table not None, scale, bias, bags, out, bint fresh, int threads):
-    """Pools `bags` (_bags.py) into the contiguous float32 `out`. False if an index names no row.
+    """Pools `bags` (_bags.py) into the contiguous float32 `out`. False if their values are bad.
 
     `scale` and `bias` are None, or for a plain uint8 table a float32 for each row, with any stride.
     """
     cdef fx_bags job
     job.table, job.scale, job.bias = &table.c, column_of(scale), column_of(bias)
     job.indices, job.index_bytes = address(bags.indices), bags.indices.itemsize
-    job.weights = address(bags.weights)
+    job.n_indices, job.weights = bags.indices.size, address(bags.weights)
     job.bounds, job.n_bags = <const int64_t *>address(bags.bounds), len(bags.bounds) - 1
     job.padding, job.mode = bags.padding, BAG_MODES[bags.mode]
     job.out, job.fresh = address(out), fresh

@@ -8,26 +8,27 @@
 #define STRIPED_FORMATS(X) \
     X(float32) X(float16) X(bfloat16) X(uint8) X(rowwise8) X(rowwise4) X(rowwise2)
 
-enum {
-    MOST_VECTORS = 8,
-    BYTES_AHEAD = 4096,
-};
+enum { GROUP = 4 }; /* rows */
 
 typedef struct {
     /* Known at compile time. */
     fx_format format;
     int n_vectors;
-    bool is_max;
 
     unsigned last;      /* the column, within the stripe, of the last vector */
     int64_t to_scaling; /* the bytes from the stripe to a fused row's scale */
     fx_column scale, bias;
     int rows_ahead;
+    const uint8_t *next_indices;
+    bool is_max, is_weighted;
 } stripe;
 
 #define FOR_VECTORS(v, s) \
     FX_UNROLL             \
     for (int v = 0; v < (s).n_vectors; v++)
+#define FOR_GROUP(i, first) \
+    FX_UNROLL               \
+    for (int64_t i = (first); i < (first) + GROUP; i++)
 
 FX_INLINE unsigned column(stripe s, int v) {
     return v == s.n_vectors - 1 ? s.last : (unsigned)v * FX_LANES;
@@ -77,94 +78,126 @@ FX_INLINE vf32 load_values(const uint8_t *p, uint64_t i, fx_row_scaling scaling,
 
 /* ---- Rows ---- */
 
-FX_INLINE int most_bytes(stripe s) {
-    return s.n_vectors * FX_LANES * bits_of(s.format) / 8 + scaling_bytes(s.format);
-}
-
-/* Every line of the stripe. The last stripe, pooled first, brings the scale with it. */
-FX_INLINE void prefetch_row(stripe s, const fx_bag_window *window, int64_t i) {
-    const int last_byte =
-        (int)(s.last + FX_LANES) * bits_of(s.format) / 8 + scaling_bytes(s.format) - 1;
-    const uint8_t *row = window->rows[i];
-    prefetch(row, 0, TO_L1);
+/* Asks for the stripe's lines in the rows that come some way after n from i on. The last stripe,
+ * pooled first, brings the scale with it. */
+FX_INLINE void look_ahead(stripe s, const fx_bag_window *window, int64_t i, int n) {
+    const int bits = bits_of(s.format);
+    const int last_byte = (int)(s.last + FX_LANES) * bits / 8 + scaling_bytes(s.format) - 1;
+    prefetch(s.next_indices, 8 * i);
     FX_UNROLL
-    for (int byte = CACHE_LINE; byte < most_bytes(s) - 1; byte += CACHE_LINE)
-        prefetch(row, FX_MIN(byte, last_byte), TO_L1);
-    prefetch(row, last_byte, TO_L1);
-    if (s.format == FX_uint8) {
-        prefetch(s.scale.data, window->numbers[i] * s.scale.stride, TO_L1);
-        prefetch(s.bias.data, window->numbers[i] * s.bias.stride, TO_L1);
+    for (int j = 0; j < n; j++) {
+        const int64_t later = i + j + s.rows_ahead;
+        FX_UNROLL
+        for (int byte = 0; byte <= (s.n_vectors - 1) * FX_LANES * bits / 8; byte += FX_LINE)
+            prefetch(window->rows[later], byte);
+        prefetch(window->rows[later], last_byte);
+        if (s.format == FX_uint8) {
+            prefetch(s.scale.data, window->numbers[later] * s.scale.stride);
+            prefetch(s.bias.data, window->numbers[later] * s.bias.stride);
+        }
     }
 }
 
-FX_INLINE void pool_row(stripe s, const fx_bag_window *window, int64_t i, vf32 *pooled) {
+FX_INLINE void pool_row(stripe s, const fx_bag_window *window, int64_t i, bool is_max,
+                        vf32 *pooled) {
     const fx_row_scaling scaling = load_scaling(s, window, i);
     FOR_VECTORS(v, s) {
         const vf32 x = load_values(window->rows[i], column(s, v), scaling, s.format);
-        pooled[v] = pool(pooled[v], x, window->weights[i], s.is_max);
+        pooled[v] = pool(pooled[v], x, window->weights[i], is_max);
     }
+}
+
+/* Adds unweighted rows. */
+FX_INLINE void add_group(stripe s, const fx_bag_window *window, int64_t first, vf32 *pooled) {
+    FOR_GROUP(i, first) {
+        const fx_row_scaling scaling = load_scaling(s, window, i);
+        FOR_VECTORS(v, s)
+            pooled[v] += load_values(window->rows[i], column(s, v), scaling, s.format);
+    }
+}
+
+/* The same for rowwise8. Starting from the sum of the biases saves nearly one operation in four. A
+ * larger group would lose accuracy, as the products have to cancel that sum. */
+FX_INLINE void add_byte_group(stripe s, const fx_bag_window *window, int64_t first, vf32 *pooled) {
+    vf32 biases = splat(-0.0f), sums[FX_STRIPE_VECTORS];
+    FOR_GROUP(i, first) biases += load_scaling(s, window, i).bias;
+    FOR_VECTORS(v, s) sums[v] = biases;
+    FOR_GROUP(i, first) {
+        const vf32 scale = load_scaling(s, window, i).scale;
+        FOR_VECTORS(v, s)
+            sums[v] = rowwise_value(load_u8(window->rows[i] + column(s, v)), scale, sums[v]);
+    }
+    FOR_VECTORS(v, s) pooled[v] += sums[v];
+}
+
+/* Rows i to end - 1. Groups spare a narrow stripe most of the loop's own cost. */
+FX_INLINE void pool_bag(stripe s, const fx_bag_window *window, int64_t i, int64_t end,
+                        vf32 *pooled) {
+    if (s.is_max) {
+        for (; i < end; i++) look_ahead(s, window, i, 1), pool_row(s, window, i, true, pooled);
+        return;
+    }
+    const bool has_groups = s.format == FX_rowwise8 || s.n_vectors <= FX_STRIPE_VECTORS / 2;
+    for (; has_groups && !s.is_weighted && i + GROUP <= end; i += GROUP) {
+        look_ahead(s, window, i, GROUP);
+        if (s.format == FX_rowwise8)
+            add_byte_group(s, window, i, pooled);
+        else
+            add_group(s, window, i, pooled);
+    }
+    for (; i < end; i++) look_ahead(s, window, i, 1), pool_row(s, window, i, false, pooled);
 }
 
 /* ---- Stripes ---- */
 
 /* Columns `col` to `col + width - 1`, at which `window->rows` point. */
 FX_INLINE void pool_stripe(const fx_bags *bags, const fx_bag_window *window, int64_t col, int width,
-                           fx_format format, int n_vectors, bool is_max) {
+                           fx_format format, int n_vectors) {
     const int bits = bits_of(format);
     const int64_t cols = bags->table->cols;
     const bool is_narrow = n_vectors == 1 && width < FX_LANES;
-    stripe s = {
+    const stripe s = {
         .format = format,
         .n_vectors = n_vectors,
-        .is_max = is_max,
         .last = n_vectors == 1 ? 0 : (unsigned)width - FX_LANES,
         .to_scaling = (cols - col) * bits / 8,
         .scale = bags->scale,
         .bias = bags->bias,
+        .rows_ahead = window->rows_ahead,
+        .next_indices = window->next_indices,
+        .is_max = bags->mode == FX_BAG_MAX,
+        .is_weighted = bags->weights,
     };
-    s.rows_ahead = FX_MIN(BYTES_AHEAD / (most_bytes(s) + CACHE_LINE), FX_WINDOW_AHEAD);
-    const uint8_t *next_indices = window->next_indices;
 
     uint8_t *out = window->out + 4 * col;
-    int64_t i = 0;
     for (int bag = 0; bag < window->n_bags; bag++, out += 4 * cols) {
         float padded[FX_LANES];
         uint8_t *whole = is_narrow ? (uint8_t *)padded : out;
-        vf32 pooled[MOST_VECTORS];
-        FOR_VECTORS(v, s) pooled[v] = start_value(is_max);
+        vf32 pooled[FX_STRIPE_VECTORS];
+        FOR_VECTORS(v, s) pooled[v] = start_value(s.is_max);
         if (bag == 0 && window->resumes) {
             if (is_narrow) store_f32(padded, pooled[0]), memcpy(padded, out, 4 * cols);
             FOR_VECTORS(v, s) pooled[v] = in_load_order(load_f32(whole + 4 * column(s, v)), bits);
         }
-        for (int byte = 0; byte <= 4 * FX_LANES * n_vectors; byte += CACHE_LINE)
-            prefetch(out, byte, TO_L1);
-
-        const int64_t end = window->ends[bag];
-        for (; i < end; i++) {
-            prefetch(next_indices, 8 * i, TO_L2);
-            prefetch_row(s, window, i + s.rows_ahead);
-            pool_row(s, window, i, pooled);
-        }
-
+        pool_bag(s, window, bag ? window->ends[bag - 1] : 0, window->ends[bag], pooled);
         FOR_VECTORS(v, s) store_f32(whole + 4 * column(s, v), in_column_order(pooled[v], bits));
         if (is_narrow) memcpy(out, padded, 4 * cols);
     }
 }
 
 static void move_rows(fx_bag_window *window, int64_t n_bytes) {
-    const int n = window->ends[window->n_bags - 1] + FX_WINDOW_AHEAD;
+    const int n = window->ends[window->n_bags - 1] + window->rows_ahead;
     for (int i = 0; i < n; i++)
         window->rows[i] = (const uint8_t *)((uintptr_t)window->rows[i] + n_bytes);
 }
 
 #define STRIPE(n) \
-    case n: pool_stripe(bags, window, col, width, format, n, is_max); break;
+    case n: pool_stripe(bags, window, col, width, format, n); break;
 
 /* From right to left. A stripe starts at a multiple of four columns, and so at a whole byte. The
  * last has several vectors unless it is the only one, so it overlaps no other. */
-FX_INLINE void pool_stripes(const fx_bags *bags, fx_bag_window *window, fx_format format,
-                            bool is_max) {
-    const int half = MOST_VECTORS / 2 * FX_LANES;
+FX_INLINE void pool_stripes(const fx_bags *bags, fx_bag_window *window, fx_format format) {
+    const int half = FX_STRIPE_VECTORS / 2 * FX_LANES;
     for (int64_t end = bags->table->cols, col = 0; end > 0; end = col) {
         const int64_t previous = col;
         col = FX_MAX(FX_CEIL_DIV(end, half) - 2, 0) * half;
@@ -180,10 +213,7 @@ FX_INLINE void pool_stripes(const fx_bags *bags, fx_bag_window *window, fx_forma
 #define FORMAT_FUNCTION(name)                                                  \
     __attribute__((noinline)) static void pool_##name(const fx_bags *bags,     \
                                                       fx_bag_window *window) { \
-        if (bags->mode == FX_BAG_MAX)                                          \
-            pool_stripes(bags, window, FX_##name, true);                       \
-        else                                                                   \
-            pool_stripes(bags, window, FX_##name, false);                      \
+        pool_stripes(bags, window, FX_##name);                                 \
     }
 STRIPED_FORMATS(FORMAT_FUNCTION)
 

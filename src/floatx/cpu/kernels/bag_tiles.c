@@ -1,8 +1,6 @@
 /* Pools a window of any table, through the reader. */
 #include "bag_window.h"
 
-enum { TILES_AHEAD = 12 };
-
 /* Columns `col` to `col + width - 1`, which are at most a tile. */
 FX_INLINE void pool_tiles(const fx_bags *bags, const fx_bag_window *window, fx_reader *reader,
                           int64_t col, int width, bool is_max) {
@@ -13,18 +11,17 @@ FX_INLINE void pool_tiles(const fx_bags *bags, const fx_bag_window *window, fx_r
     const int scale_bytes = table->scale.data ? fx_formats[table->scale.format].block_bytes : 0;
     const int64_t first_scale = scale_bytes ? col / table->run : 0;
 
-    _Alignas(CACHE_LINE) float tile[FX_TILE], pooled[FX_TILE];
+    _Alignas(FX_LINE) float tile[FX_TILE], pooled[FX_TILE];
     uint8_t *out = window->out + 4 * col;
     for (int bag = 0, i = 0; bag < window->n_bags; bag++, out += 4 * table->cols) {
         for (int j = 0; j < width; j += FX_LANES) store_f32(pooled + j, start_value(is_max));
         if (bag == 0 && window->resumes) memcpy(pooled, out, 4 * (size_t)width);
         for (; i < window->ends[bag]; i++) {
-            const fx_row later = fx_locate_row(table, window->numbers[i + TILES_AHEAD]);
-            for (int byte = 0; byte < n_bytes; byte += CACHE_LINE)
-                prefetch(later.data, start + byte, TO_L1);
-            prefetch(later.data, start + n_bytes - 1, TO_L1);
+            const fx_row later = fx_locate_row(table, window->numbers[i + window->rows_ahead]);
+            for (int byte = 0; byte < n_bytes; byte += FX_LINE) prefetch(later.data, start + byte);
+            prefetch(later.data, start + n_bytes - 1);
             if (scale_bytes)
-                prefetch(table->scale.data, (later.first_scale + first_scale) * scale_bytes, TO_L1);
+                prefetch(table->scale.data, (later.first_scale + first_scale) * scale_bytes);
 
             fx_seek(reader, window->numbers[i], col);
             fx_read(reader, width, tile);

@@ -6,11 +6,12 @@
 
 #include "embedding_bag.h"
 #include "reader.h"
+#include "writer.h"
 
 enum {
-    FX_WINDOW = 512,      /* the most rows, and the most bags */
-    FX_WINDOW_AHEAD = 96, /* further rows, which are only for prefetching */
-    CACHE_LINE = 64,
+    FX_WINDOW = 512,       /* the most rows, and the most bags */
+    FX_STRIPE_VECTORS = 8, /* the most sums that stay in registers */
+    FX_WINDOW_AHEAD = 96,  /* the most further rows, which are only for prefetching */
 };
 
 typedef struct {
@@ -20,8 +21,9 @@ typedef struct {
     float weights[FX_WINDOW];
     int ends[FX_WINDOW]; /* of each bag, among `rows` */
     int n_bags;
-    uint8_t *out; /* the first bag's row */
-    bool resumes; /* the first bag began in an earlier window, and `out` has its result so far */
+    uint8_t *out;   /* the first bag's row */
+    bool resumes;   /* the first bag began in an earlier window, and `out` has its result so far */
+    int rows_ahead; /* how far to prefetch */
     const uint8_t *next_indices; /* the next window's, for prefetching */
 } fx_bag_window;
 
@@ -39,15 +41,9 @@ FX_INLINE vf32 pool(vf32 so_far, vf32 x, float weight, bool is_max) {
     return is_max ? choose(is_nan(x), x, maximum(x, so_far)) : fmadd(x, splat(weight), so_far);
 }
 
-typedef enum { TO_L1, TO_L2 } cache_level;
-
 /* The address need not be valid. */
-FX_INLINE void prefetch(const void *p, int64_t offset, cache_level level) {
-    const void *address = (const void *)((uintptr_t)p + offset);
-    if (level == TO_L2)
-        __builtin_prefetch(address, 0, 2);
-    else
-        __builtin_prefetch(address, 0, 3);
+FX_INLINE void prefetch(const void *p, int64_t offset) {
+    __builtin_prefetch((const void *)((uintptr_t)p + offset));
 }
 
 #endif
