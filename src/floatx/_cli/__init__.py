@@ -29,10 +29,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except KeyboardInterrupt as interrupt:
-        _complain("; ".join(["interrupted", *getattr(interrupt, "__notes__", ())]))
+        _complain("interrupted", interrupt)
         return 128 + signal.SIGINT
     except (OSError, ValueError, ImportError, MemoryError) as error:
-        _complain(_describe(error))
+        _complain(_describe(error), error)
         return 1
     return 0
 
@@ -43,5 +43,6 @@ def _describe(error: Exception) -> str:
     return str(error) or type(error).__name__
 
 
-def _complain(message: str) -> None:
+def _complain(message: str, error: BaseException) -> None:
+    message = "; ".join([message, *getattr(error, "__notes__", ())])
     print(f"floatx: {plain(message)}", file=sys.stderr)

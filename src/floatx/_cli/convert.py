@@ -1,60 +1,106 @@
-"""Write a dense copy of a quantised checkpoint. The same command resumes an interrupted run."""
+"""Decode or quantise a checkpoint. The same command resumes an interrupted run."""
+
+from __future__ import annotations
 
 import argparse
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import convert
-from .._dtypes import OUTPUTS
 from ._text import plain, print_table, size
+
+if TYPE_CHECKING:
+    from ..checkpoint._plan import Summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", help="a Hugging Face folder or model id, or a safetensors or GGUF file")
     add("destination", help="a new or empty folder, or a new .safetensors or .gguf file")
-    add("--to", type=str.lower, choices=OUTPUTS, default="bfloat16", help="default: %(default)s")
+    add(
+        "--to",
+        default="bfloat16",
+        metavar="FORMAT",
+        help="bfloat16 (the default), float16 or float32; fp8 or nvfp4 for a folder; "
+        "a type such as q4_k for a GGUF file",
+    )
+    add(
+        "--override",
+        type=_override,
+        action="append",
+        default=[],
+        metavar="PATTERN=FORMAT",
+        help="another format, or keep, for the matrices that match, as in '*.ffn_down.*=q6_k'; "
+        "may be repeated, and the first match decides",
+    )
+    add("--imatrix", metavar="FILE", help="llama.cpp's importance matrix, for GGUF types")
     add("--dry-run", action="store_true", help="check everything and print the plan; write nothing")
     add("--allow-unscaled", action="store_true", help="take 1 for a missing FP8 scale")
-    add("--threads", type=int, metavar="N", help="the most threads that decode")
+    add("--threads", type=int, metavar="N", help="the most threads that compute")
     add("--scheduler", metavar="ADDRESS", help="share the shards among a Dask cluster's workers")
 
 
 def run(arguments: argparse.Namespace) -> None:
     start, dry_run = time.perf_counter(), arguments.dry_run
-    try:
-        with _client(None if dry_run else arguments.scheduler) as client, _bar() as progress:
-            summary = convert(
-                arguments.source,
-                arguments.destination,
-                to=arguments.to,
-                dry_run=dry_run,
-                allow_unscaled=arguments.allow_unscaled,
-                threads=arguments.threads,
-                client=client,
-                progress=progress,
-            )
-    except KeyboardInterrupt as interrupt:
-        interrupt.add_note("the same command resumes")
-        raise
+    overrides: dict[str, str] = {}
+    for pattern, format in arguments.override:
+        overrides.setdefault(pattern, format)
+    with _client(None if dry_run else arguments.scheduler) as client, _bar() as progress:
+        summary = convert(
+            arguments.source,
+            arguments.destination,
+            to=arguments.to,
+            overrides=overrides,
+            imatrix=arguments.imatrix,
+            dry_run=dry_run,
+            allow_unscaled=arguments.allow_unscaled,
+            threads=arguments.threads,
+            client=client,
+            progress=progress,
+        )
 
+    _print_changes(summary)
+    if dry_run:
+        print()
+        print_table([("size", "file"), *((size(n), f) for f, n in summary.files.items())], "><")
+    bits = f", {8 * summary.nbytes / summary.n_values:.2f} bits a value" if summary.n_values else ""
+    print(
+        f"\n{'Would write' if dry_run else 'Wrote'} {size(summary.nbytes)} "
+        f"({summary.nbytes:,} bytes{bits}) to {plain(arguments.destination)} "
+        f"from {size(summary.source_nbytes)}"
+        + ("" if dry_run else f" in {time.perf_counter() - start:.1f} s")
+    )
+    if summary.errors:
+        worst, error = next(iter(summary.errors.items()))
+        print(
+            f"Relative RMS error {summary.relative_error:.2%} over {len(summary.errors)} encoded "
+            f"tensors; the worst is {plain(worst)}, with {error:.2%}"
+        )
+
+
+def _override(text: str) -> tuple[str, str]:
+    pattern, _, format = text.rpartition("=")
+    if not pattern:
+        raise argparse.ArgumentTypeError(f"{text!r} is not PATTERN=FORMAT")
+    return pattern, format
+
+
+def _print_changes(summary: Summary) -> None:
     changes = [(n, a, "kept" if a == b else f"to {b}") for (a, b), n in summary.tensors.items()]
     if summary.dropped:
         changes.append((len(summary.dropped), "calibration and markers", "dropped"))
     print_table([("tensors", "format", ""), *changes], "><<")
-    if dry_run:
-        print()
-        print_table(
-            [("size", "file"), *((size(n), name) for name, n in summary.files.items())], "><"
-        )
+    alike = defaultdict(list)
+    for name, why in summary.fallbacks.items():
+        alike[why].append(name)
+    for why, (first, *others) in alike.items():
+        print(plain(f"Fallback: {first} {why}") + (f" (and {len(others)} more)" if others else ""))
     for name in summary.left_out:
         print(f"Not copied: {plain(name)}")
-    written = f"{size(summary.nbytes)} ({summary.nbytes:,} bytes) to {plain(arguments.destination)}"
-    seconds = time.perf_counter() - start
-    print(f"\nWould write {written}" if dry_run else f"\nWrote {written} in {seconds:.1f} s")
 
 
 def _client(address: str | None) -> AbstractContextManager[Any]:

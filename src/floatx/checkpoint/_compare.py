@@ -1,16 +1,34 @@
 """How far the tensors of one checkpoint are from those of another."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._arrays import Array
+from .._decode import dequantize
+from .._qarray import QArray
 from ._checkpoint import Checkpoint
 from ._pieces import can_split_rows, pieces
 from ._stored import Shape, Tensor
 
-_IN_CACHE = 1 << 14
+_IN_CACHE = 1 << 13  # and too few for BLAS to wake its threads
+
+
+class Squares(NamedTuple):
+    """Sums of squares, of a tensor's errors and of its values, and the largest error."""
+
+    errors: float = 0.0
+    values: float = 0.0
+    largest: float = 0.0
+
+    def joined(self, *others: "Squares") -> "Squares":
+        errors, values, largest = zip(self, *others, strict=True)
+        return Squares(sum(errors), sum(values), max(largest))
+
+    @property
+    def relative_error(self) -> float:
+        return _root(self.errors, self.values)
 
 
 class Difference(NamedTuple):
@@ -34,7 +52,7 @@ class Comparison(NamedTuple):
 
 def compare(a: Checkpoint, b: Checkpoint) -> Comparison:
     """Equal infinities, and two NaNs, agree. Any other that is not finite is infinitely wrong."""
-    tensors, unmatched, all_errors, all_values = [], {}, 0.0, 0.0
+    tensors, unmatched, total = [], {}, Squares()
     for name in a._entries | b._entries:
         first, second = a._entries.get(name), b._entries.get(name)
         if first is None or second is None:
@@ -44,14 +62,12 @@ def compare(a: Checkpoint, b: Checkpoint) -> Comparison:
         elif fault := first.fault or second.fault:
             unmatched[name] = fault
         else:
-            errors, values, largest = _measure(a[name], b[name])
-            all_errors, all_values = all_errors + errors, all_values + values
-            formats, rms = (first.format, second.format), _root(errors, math.prod(first.shape))
-            tensors.append(
-                Difference(name, first.shape, formats, _root(errors, values), rms, largest)
-            )
+            squares = measure(a[name], b[name])
+            total, rms = total.joined(squares), _root(squares.errors, math.prod(first.shape))
+            errors = (squares.relative_error, rms, squares.largest)
+            tensors.append(Difference(name, first.shape, (first.format, second.format), *errors))
     tensors.sort(key=lambda tensor: (-tensor.relative_error, tensor.name))
-    return Comparison(tensors, _root(all_errors, all_values), unmatched)
+    return Comparison(tensors, total.relative_error, unmatched)
 
 
 def _root(squares: float, divisor: float) -> float:
@@ -60,28 +76,30 @@ def _root(squares: float, divisor: float) -> float:
     return math.sqrt(squares / divisor) if divisor and math.isfinite(squares) else math.inf
 
 
-def _measure(a: Tensor, b: Tensor) -> tuple[float, float, float]:
-    """The sums of the squared errors and of the squares of `a`, and the largest error."""
-    errors = values = largest = 0.0
-    split_rows = can_split_rows(a) and can_split_rows(b)
+def measure(a: Tensor, b: Tensor, threads: int | None = None) -> Squares:
+    """How far `b` is from `a`, in float64."""
+    total, split_rows = Squares(), can_split_rows(a) and can_split_rows(b)
+    both: list[Any] = [a, b]
     with np.errstate(all="ignore"):
-        for pair in zip(pieces(a, split_rows), pieces(b, split_rows), strict=True):  # type: ignore[type-var]
-            flat = [np.asarray(piece).reshape(-1) for piece in pair]
-            for start in range(0, flat[0].size, _IN_CACHE):
-                x, error = _magnitudes(*(f[start : start + _IN_CACHE] for f in flat))
-                errors += float(np.einsum("i,i", error, error))
-                values += float(np.einsum("i,i", x, x))
-                largest = max(largest, float(error.max()))
-    return errors, values, largest
+        for pair in zip(*(pieces(tensor, split_rows) for tensor in both), strict=True):
+            x, y = (_flat(piece, threads) for piece in pair)
+            spans = (slice(i, i + _IN_CACHE) for i in range(0, x.size, _IN_CACHE))
+            total = total.joined(*(_squares(x[span], y[span]) for span in spans))
+    return total
 
 
-def _magnitudes(a: Array, b: Array) -> tuple[Array, Array]:
-    """Of the finite values of `a`, and of the differences, in float64."""
+def _flat(piece: Tensor, threads: int | None) -> Array:
+    values = dequantize(piece, threads=threads) if isinstance(piece, QArray) else piece
+    return values.reshape(-1)
+
+
+def _squares(a: Array, b: Array) -> Squares:
     wide = np.complex128 if "c" in (a.dtype.kind, b.dtype.kind) else np.float64
-    x, y = a.astype(wide), b.astype(wide)
-    error = abs(x - y)
-    if not np.isfinite(error.max()):
+    x: Array = a.astype(wide)
+    y: Array = b.astype(wide)
+    error = np.abs(x - y)
+    if not math.isfinite(largest := error.max()):
         error[(x == y) | (np.isnan(x) & np.isnan(y))] = 0
         error[np.isnan(error)] = np.inf
-        x[~np.isfinite(x)] = 0
-    return np.abs(x), error
+        x[~np.isfinite(x)], largest = 0, error.max()
+    return Squares(float(error @ error), float(np.vdot(x, x).real), float(largest))

@@ -78,23 +78,24 @@ def quantisation(folder: Path, config: dict[str, Any] | None) -> Settings:
             values = {"quant_method": "modelopt", **side.section("quantization").values}
             side = Settings(values, side.place)
         # Nothing in the tensors would show that the wrong one of these had been believed.
-        ours, theirs = (s.word("checkpoint_format") or s.word("format") for s in (settings, side))
-        if ours and theirs and ours != theirs:
-            raise FormatError(
-                f"{settings.place} gives the format {brief(ours)}, but {side.place} {brief(theirs)}"
-            )
+        words = {s.word(key) for s in (settings, side) for key in ("checkpoint_format", "format")}
+        if len(words := words - {""}) > 1:
+            places = " and ".join(str(s.place) for s in (settings, side) if s)
+            raise FormatError(f"{places}: the format is given as each of {brief(sorted(words))}")
         place = settings.place if settings or not side else side.place
         settings = Settings(side.values | settings.values, place)
     return settings
 
 
-def dense_config(config: dict[str, Any], dtype: str) -> bytes:
+def converted(config: dict[str, Any], dtype: str | None) -> dict[str, Any]:
+    """Without the quantisation of the source, and with the model's `dtype` if that changes."""
+
     def cleaned(section: dict[str, Any]) -> dict[str, Any]:
         result = {k: v for k, v in section.items() if k not in (*_SECTIONS, "expert_dtype")}
-        return result | {key: dtype for key in ("dtype", "torch_dtype") if key in section}
+        return result | {key: dtype for key in ("dtype", "torch_dtype") if dtype and key in section}
 
     parts = {k: cleaned(v) for k, v in config.items() if k.endswith("_config") and type(v) is dict}
-    return json_file(cleaned(config | parts))
+    return cleaned(config | parts)
 
 
 def json_file(value: dict[str, Any]) -> bytes:

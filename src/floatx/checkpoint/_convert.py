@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from ._compare import Squares
 from ._destination import Destination, Task
 from ._plan import Plan
 from ._stored import File
@@ -18,7 +19,8 @@ def carry_out(
     threads: int | None,
     client: Any,
     progress: Callable[[int, int], object],
-) -> None:
+) -> dict[str, Squares]:
+    """Returns the error of each tensor that was encoded."""
     total, done = sum(file.nbytes for file in plan.files), 0
 
     def write_here(tasks: list[Task]) -> None:
@@ -43,14 +45,19 @@ def carry_out(
     except ValueError:  # the source is at fault, so this job could never be finished
         destination.discard()
         raise
+    except (KeyboardInterrupt, OSError) as error:
+        error.add_note("the same command resumes")
+        raise
+    squares = {name: sums for task in shards for name, sums in task.read_note()[1].items()}
     destination.end()
+    return squares
 
 
 def write_file(task: Task, threads: int | None, report: Callable[[int], object]) -> None:
     if task.is_finished():
         return
-    file, synced = task.file, task.synced_bytes()
-    sources = {part.file for tensor in file.tensors for part in tensor.source.parts}
+    file, (synced, squares) = task.file, task.read_note()
+    sources = {part.file for tensor in file.tensors for part in tensor.reads}
     sources |= {file.head} if isinstance(file.head, File) else set()
     with Stream(task.partial, synced, report) as stream:
         if not synced:
@@ -61,15 +68,18 @@ def write_file(task: Task, threads: int | None, report: Callable[[int], object])
             end += tensor.nbytes + padding
             if end <= synced:
                 continue
-            tensor.write(stream, threads)
+            if sums := tensor.write(stream, threads):
+                squares[tensor.source.name] = sums
             if padding:
                 stream.write(bytes(padding))
             if end - synced >= SYNC_BYTES:
                 stream.sync()
                 _require_unchanged(sources)
-                task.note_synced(synced := end)
+                task.write_note(synced := end, squares)
         stream.sync()
     _require_unchanged(sources)
+    if squares and synced < end:
+        task.write_note(end, squares)
     task.finish()
 
 

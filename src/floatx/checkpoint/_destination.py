@@ -5,7 +5,7 @@ into place when whole. The work folder, which goes last, holds:
 
     job.json    the plan's fingerprint
     N.partial   the start of the plan's file number N
-    N.synced    how many bytes of that are known to be on the disk
+    N.json      how many bytes of that are known to be on the disk, and the errors of their tensors
 """
 
 import contextlib
@@ -16,9 +16,10 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
+from ._compare import Squares
 from ._plan import OutputFile, Plan
 from ._stored import brief, read_json
-from ._stream import publish
+from ._stream import publish, replacing
 
 WORK = ".floatx-partial"
 _JOB = "job.json"
@@ -34,15 +35,17 @@ class Task(NamedTuple):
     def is_finished(self) -> bool:
         return self.final.is_file() and self.final.stat().st_size == self.file.nbytes
 
-    def synced_bytes(self) -> int:
+    def read_note(self) -> tuple[int, dict[str, Squares]]:
         try:
-            noted = int(self.partial.with_suffix(".synced").read_bytes())
-            return noted if noted <= self.partial.stat().st_size else 0
-        except (FileNotFoundError, ValueError):  # a kill can leave the note empty
-            return 0
+            note = read_json(self.partial.with_suffix(".json"))
+        except FileNotFoundError:
+            return 0, {}
+        squares = {name: Squares(*sums) for name, sums in note["squares"].items()}
+        return note["synced"] if note["synced"] <= self.bytes_present() else 0, squares
 
-    def note_synced(self, n_bytes: int) -> None:
-        self.partial.with_suffix(".synced").write_bytes(b"%d" % n_bytes)
+    def write_note(self, synced: int, squares: dict[str, Squares]) -> None:
+        with replacing(self.partial.with_suffix(".json")) as file:
+            file.write(json.dumps({"synced": synced, "squares": squares}).encode())
 
     def bytes_present(self) -> int:
         for path in (self.partial, self.final):
@@ -83,11 +86,8 @@ class Destination:
         if not self._resumes:
             shutil.rmtree(self._work, ignore_errors=True)
             self._work.mkdir(parents=True)
-            with open(self._work / "job.partial", "w", encoding="ascii") as file:
-                json.dump(self._fingerprint, file)
-                file.flush()
-                os.fsync(file.fileno())
-            publish(self._work / "job.partial", self._work / _JOB)
+            with replacing(self._work / _JOB) as file:
+                file.write(json.dumps(self._fingerprint).encode())
 
     def end(self) -> None:
         for path in sorted(self._work.iterdir(), key=lambda path: path.name == _JOB):

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._dtypes import OUTPUTS
 from .._errors import FormatError
 from .._formats import BY_GGUF_TYPE
 from .._qarray import QArray
-from ._safetensors import Described
-from ._stored import MAX_RANK, Entry, File, Stored, brief, is_shape
+from ._stored import MAX_RANK, Entry, File, Header, Stored, brief, is_shape
 
 MAGIC = b"GGUF"
 
@@ -37,7 +37,13 @@ _INTEGER_TYPES = {24: "int8", 25: "int16", 26: "int32", 27: "int64"}
 _TYPE_IDS = {f.name: number for number, f in BY_GGUF_TYPE.items()} | {
     name: number for number, name in _INTEGER_TYPES.items()
 }
-_FILE_TYPES = {"float32": 0, "float16": 1, "bfloat16": 32}
+# general.file_type, which is only a label. llama.cpp works one out for a file that has none.
+_FILE_TYPES = {
+    **{"float32": 0, "float16": 1, "bfloat16": 32, "q4_0": 2, "q4_1": 3, "q8_0": 7, "q5_0": 8},
+    **{"q5_1": 9, "q2_k": 10, "q3_k": 11, "q4_k": 14, "q5_k": 16, "q6_k": 18, "iq2_xxs": 19},
+    **{"iq3_xxs": 23, "iq4_nl": 25, "iq4_xs": 30},
+}
+_QUANTIZATION_VERSION = 2
 _PART_NAME = re.compile(r"(.*)-\d{5}-of-\d{5}(\.gguf)", re.IGNORECASE | re.DOTALL)
 
 
@@ -99,11 +105,16 @@ def alignment(fields: Mapping[str, Field]) -> int:
     return size
 
 
-def header(tensors: Iterable[Described], fields: Mapping[str, Field], file_type: str) -> bytes:
+def header(tensors: Iterable[Header], fields: Mapping[str, Field], file_type: str) -> bytes:
     """All that precedes the data of `tensors`, in one file with the metadata of `fields`."""
     step = alignment(fields)
-    values = {key: field.encoded() for key, field in fields.items() if not key.startswith("split.")}
-    values["general.file_type"] = struct.pack("<II", _UINT32, _FILE_TYPES[file_type])
+    is_dense = file_type in OUTPUTS
+    stale = ("split.", "general.file_type", *(() if is_dense else ("quantize.imatrix.",)))
+    values = {key: field.encoded() for key, field in fields.items() if not key.startswith(stale)}
+    if file_type in _FILE_TYPES:
+        values["general.file_type"] = struct.pack("<II", _UINT32, _FILE_TYPES[file_type])
+    if not is_dense:
+        values["general.quantization_version"] = struct.pack("<II", _UINT32, _QUANTIZATION_VERSION)
     table, offset = [], 0
     for tensor in tensors:
         sizes = tensor.shape[::-1]

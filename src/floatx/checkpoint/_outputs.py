@@ -1,8 +1,8 @@
-"""The kinds of tensor that a conversion writes."""
+"""What a conversion writes for one tensor, and the kinds that need no encoder."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,48 +10,59 @@ from .._arrays import Array
 from .._decode import dequantize
 from .._dtypes import OUTPUTS
 from .._qarray import QArray
+from ._compare import Squares
 from ._pieces import pieces
-from ._safetensors import Described
-from ._stored import Entry, Shape
+from ._stored import Entry, Header, Stored
 from ._stream import Stream
 
 _INFINITY_BITS = {"float32": 0x7F80_0000, "float16": 0x7C00, "bfloat16": 0x7F80}
 
 
-class OutputTensor(Described, Protocol):
+@dataclass(frozen=True)
+class Output(ABC):
     """Its size is known beforehand, it pickles, and it writes the same bytes every time."""
 
-    @property
-    def source(self) -> Entry: ...
-    def write(self, stream: Stream, threads: int | None) -> None: ...
-
-
-class Copied(NamedTuple):
-    name: str
-    dtype: str
-    shape: Shape
-    nbytes: int
     source: Entry
+    format: str
+
+    @property
+    @abstractmethod
+    def headers(self) -> tuple[Header, ...]:
+        """The tensors that it writes, end to end."""
+
+    @abstractmethod
+    def write(self, stream: Stream, threads: int | None) -> Squares | None:
+        """An encoder returns its error."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(header.nbytes for header in self.headers)
+
+    @property
+    def reads(self) -> list[Stored]:
+        return self.source.parts
+
+
+class Copied(Output):
+    @property
+    def headers(self) -> tuple[Header, ...]:
+        return (Header(self.source.name, self.format, self.source.shape, self.source.data.nbytes),)
 
     def write(self, stream: Stream, threads: int | None) -> None:
         stream.write(self.source.data.viewed("uint8", (self.nbytes,)).array())
 
 
-class Decoded(NamedTuple):
-    name: str
-    dtype: str
-    shape: Shape
-    nbytes: int
-    source: Entry
+class Decoded(Output):
+    @property
+    def headers(self) -> tuple[Header, ...]:
+        return (Header.of(self.source.name, self.format, self.source.shape),)
 
     def write(self, stream: Stream, threads: int | None) -> None:
-        tensor, dtype = self.source.build(), OUTPUTS[self.dtype]
-        q = tensor if isinstance(tensor, QArray) else QArray(tensor, self.source.format)
-        first = 0
-        for piece in pieces(q):
+        first, dtype = 0, OUTPUTS[self.format]
+        for piece in pieces(self.source.qarray()):
             out = stream.reserve(math.prod(piece.shape) * dtype.itemsize).view(dtype)
             dequantize(piece, out=out.reshape(piece.shape), threads=threads)
-            if not _all_finite(out, self.dtype):
+            if not _all_finite(out, self.format):
                 self._refuse_overflow(piece, out, first)
             first += out.size
 
@@ -63,24 +74,23 @@ class Decoded(NamedTuple):
             overflowed &= np.isfinite(exact)
         if overflowed.any():
             i = int(overflowed.argmax())
-            position = [int(n) for n in np.unravel_index(first + i, self.shape)]
             advice = "; convert to a wider type" if np.isfinite(exact[i]) else ""
             raise ValueError(
-                f"{self.source.data.place} overflows {self.dtype}: "
-                f"the value at {position} is {exact[i]:g}{advice}"
+                f"{self.source.data.place} overflows {self.format}: "
+                f"the value at {self.source.position(first + i)} is {exact[i]:g}{advice}"
             )
 
 
-def dense(entry: Entry, dtype: str) -> Iterator[OutputTensor]:
+def in_dtype(entry: Entry, dtype: str) -> Output:
+    return (Copied if entry.format == dtype and not entry.make else Decoded)(entry, dtype)
+
+
+def dense(entry: Entry, dtype: str) -> Output:
     """What stands for `entry` in a dense model of `dtype`. Wider floats and integers are kept."""
-    entry.require_readable()
     is_narrow_float = entry.format.startswith(("float8", "float16", "bfloat16"))
-    if entry.make or (is_narrow_float and entry.format != dtype):
-        dtype = entry.format if entry.format == "float32" else dtype
-        nbytes = math.prod(entry.shape) * OUTPUTS[dtype].itemsize
-        yield Decoded(entry.name, dtype, entry.shape, nbytes, entry)
-    else:
-        yield Copied(entry.name, entry.format, entry.shape, entry.data.nbytes, entry)
+    if entry.make or is_narrow_float:
+        return in_dtype(entry, "float32" if entry.format in ("float32", "float64") else dtype)
+    return Copied(entry, entry.format)
 
 
 def _all_finite(values: Array, dtype: str) -> bool:

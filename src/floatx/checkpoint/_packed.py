@@ -139,8 +139,9 @@ def _unpickle(data: Array, format: str, options: dict[str, Any]) -> PackedArray:
 
 
 def _check_view(view: Any, n_rows: int) -> tuple[int, list[tuple[int, int]]]:
-    first = operator.index(view[0])
-    axes = [(check_shape(size)[0], operator.index(step)) for size, step in view[1]]
+    first, pairs = view
+    first = _number(first, "the first row of a view", range(max(n_rows, 1)))
+    axes = [(_number(size, "a size", range(2**62)), operator.index(step)) for size, step in pairs]
     reaches = [(size - 1) * step for size, step in axes]
     lowest, highest = (first + sum(pick(0, reach) for reach in reaches) for pick in (min, max))
     is_empty = not all(size for size, _ in axes)

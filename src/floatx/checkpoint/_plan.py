@@ -1,20 +1,23 @@
 """Works out every file of a conversion, to the byte, before any is written."""
 
 import hashlib
+import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._dtypes import output_name
-from . import _config, _gguf, _safetensors
+from .. import __version__
+from . import _config, _gguf, _safetensors, _targets
 from ._checkpoint import Checkpoint
+from ._compare import Squares
 from ._conventions import comfyui
-from ._outputs import OutputTensor, dense
+from ._outputs import Output
 from ._source import INDEX_SUFFIX, OTHER_WEIGHTS, Source
-from ._stored import File
+from ._stored import File, Header
+from ._targets.request import Choices
 
 FILE_SUFFIXES = (".safetensors", ".gguf")
 
@@ -24,7 +27,7 @@ class OutputFile(NamedTuple):
     """Its path within the destination's folder."""
     head: bytes | File
     """A header, the whole of a small file, or a file to copy."""
-    tensors: tuple[OutputTensor, ...] = ()
+    tensors: tuple[Output, ...] = ()
     alignment: int = 1
     """Each tensor is padded to a multiple of this."""
 
@@ -49,6 +52,14 @@ class Summary:
     """Tensors that have no part in the result, such as activation scales."""
     left_out: tuple[str, ...]
     """Files of the source's folder that are not passed on, such as other copies of the weights."""
+    fallbacks: dict[str, str]
+    """Why each of these tensors is not encoded as asked."""
+    source_nbytes: int
+    n_values: int
+    errors: dict[str, float]
+    """The relative RMS error of each tensor that was encoded, worst first. A dry run has none."""
+    relative_error: float
+    """Of all those taken as one."""
 
     @property
     def nbytes(self) -> int:
@@ -58,8 +69,7 @@ class Summary:
 class Plan(NamedTuple):
     checkpoint: Checkpoint
     destination: Path
-    options: dict[str, Any]
-    """All besides the source on which the bytes depend."""
+    choices: Choices
     is_folder: bool
     shards: list[OutputFile]
     rest: list[OutputFile]
@@ -76,70 +86,87 @@ class Plan(NamedTuple):
         heads = hashlib.sha256()
         for file in self.files:
             heads.update(file.head if isinstance(file.head, bytes) else b"")
+        request = self.choices.request
         return {
-            "options": self.options,
+            "options": {"to": request.to, "overrides": list(map(list, request.overrides.items()))},
             "source": {name: list(file.stamp) for name, file in self.inputs.items()},
             "headers": heads.hexdigest(),
+            "version": __version__,
         }
 
-    def summary(self) -> Summary:
-        changes = Counter((t.source.format, t.dtype) for f in self.shards for t in f.tensors)
+    def summary(self, squares: Mapping[str, Squares]) -> Summary:
+        outputs = self.choices.outputs
+        errors = {name: sums.relative_error for name, sums in squares.items()}
         return Summary(
             files={file.name: file.nbytes for file in self.files},
-            tensors=dict(changes.most_common()),
+            tensors=dict(Counter((o.source.format, o.format) for o in outputs).most_common()),
             dropped=tuple(self.checkpoint._dropped),
             left_out=tuple(self.left_out),
+            fallbacks=self.choices.fallbacks,
+            source_nbytes=sum(file.size for file in self.checkpoint._files),
+            n_values=sum(math.prod(output.source.shape) for output in outputs),
+            errors=dict(sorted(errors.items(), key=lambda item: -item[1])),
+            relative_error=Squares().joined(*squares.values()).relative_error,
         )
 
 
-def make_plan(checkpoint: Checkpoint, destination: str | os.PathLike[str], to: Any) -> Plan:
+def make_plan(checkpoint: Checkpoint, destination: str | os.PathLike[str], **request: Any) -> Plan:
     source, path = checkpoint._source, Path(destination)
-    dtype = output_name(to.lower() if isinstance(to, str) else to)
-    tensors = [tensor for entry in checkpoint._entries.values() for tensor in dense(entry, dtype)]
+    container = _container(checkpoint, path)
+    choices = _targets.choose(checkpoint, container, **request)
     inputs = {file.path.name: file for file in checkpoint._files}
     if not checkpoint._is_gguf:
         names = (_config.CONFIG, *_config.QUANTISATION_FILES, source.index_name)
         described = [source.folder / name for name in names if name]
         inputs = source.shards | {p.name: File(p) for p in described if p.exists()}
+    if choices.imatrix:
+        inputs["the importance matrix"] = choices.imatrix
 
-    is_folder = path.suffix.lower() not in FILE_SUFFIXES
-    left_out: list[str] = []
-    if not is_folder:
-        shards, rest = [_single_file(checkpoint, path, tensors, dtype)], []
-    elif source.whole_folder:
-        shards = _shards(checkpoint, tensors)
-        side_files, left_out = _side_files(source, inputs)
-        inputs |= side_files
-        rest = [OutputFile(name, file) for name, file in side_files.items()]
-        rest += _descriptions(checkpoint, shards, dtype)
-    else:
+    if container != "folder":
+        if container == ".gguf":
+            file = _gguf_file(checkpoint, path.name, choices)
+        else:
+            file = _safetensors_file(checkpoint, path.name, choices.outputs)
+        return Plan(checkpoint, path, choices, False, [file], [], inputs, [])
+    shards = _shards(checkpoint, choices.outputs)
+    side_files, left_out = _side_files(source, inputs)
+    rest = [OutputFile(name, file) for name, file in side_files.items()]
+    rest += _descriptions(checkpoint, shards, choices)
+    return Plan(checkpoint, path, choices, True, shards, rest, inputs | side_files, left_out)
+
+
+def _container(checkpoint: Checkpoint, path: Path) -> str:
+    suffix = path.suffix.lower()
+    if suffix == ".gguf" and not checkpoint._is_gguf:
+        raise ValueError(f"{path} can be made from a GGUF file only, whose metadata it needs")
+    if suffix in FILE_SUFFIXES:
+        return suffix
+    if not checkpoint._source.whole_folder:
         endings = " or ".join(FILE_SUFFIXES if checkpoint._is_gguf else FILE_SUFFIXES[:1])
         raise ValueError(
             f"a single file converts to a single file, so {path} must end in {endings}"
         )
-    return Plan(checkpoint, path, {"to": dtype}, is_folder, shards, rest, inputs, left_out)
+    return "folder"
 
 
-def _single_file(
-    checkpoint: Checkpoint, path: Path, tensors: list[OutputTensor], dtype: str
-) -> OutputFile:
-    if path.suffix.lower() == ".safetensors":
-        return _safetensors_file(checkpoint, path.name, tensors)
-    if not checkpoint._is_gguf:
-        raise ValueError(f"{path} can be made from a GGUF file only, whose metadata it needs")
+def _headers(outputs: Iterable[Output]) -> list[Header]:
+    return [header for output in outputs for header in output.headers]
+
+
+def _gguf_file(checkpoint: Checkpoint, name: str, choices: Choices) -> OutputFile:
     fields = checkpoint._metadata
-    header = _gguf.header(tensors, fields, dtype)
-    return OutputFile(path.name, header, tuple(tensors), _gguf.alignment(fields))
+    header = _gguf.header(_headers(choices.outputs), fields, choices.request.to)
+    return OutputFile(name, header, tuple(choices.outputs), _gguf.alignment(fields))
 
 
-def _safetensors_file(checkpoint: Checkpoint, name: str, tensors: list[OutputTensor]) -> OutputFile:
-    metadata = {} if checkpoint._is_gguf else dict(checkpoint.metadata)
+def _safetensors_file(checkpoint: Checkpoint, name: str, outputs: list[Output]) -> OutputFile:
+    metadata = {"format": "pt"} | ({} if checkpoint._is_gguf else checkpoint.metadata)
     metadata.pop(comfyui.METADATA_KEY, None)
-    ordered = tuple(sorted(tensors, key=_safetensors.widest_first))
-    return OutputFile(name, _safetensors.header(ordered, {"format": "pt"} | metadata), ordered)
+    ordered = tuple(sorted(outputs, key=lambda o: _safetensors.aligning_order(o.headers)))
+    return OutputFile(name, _safetensors.header(_headers(ordered), metadata), ordered)
 
 
-def _shards(checkpoint: Checkpoint, tensors: list[OutputTensor]) -> list[OutputFile]:
+def _shards(checkpoint: Checkpoint, tensors: list[Output]) -> list[OutputFile]:
     """A tensor goes to the shard that held its codes. A shard that held only scales goes."""
     homes = defaultdict(list)
     for tensor in tensors:
@@ -152,17 +179,20 @@ def _shards(checkpoint: Checkpoint, tensors: list[OutputTensor]) -> list[OutputF
 
 
 def _descriptions(
-    checkpoint: Checkpoint, shards: list[OutputFile], dtype: str
+    checkpoint: Checkpoint, shards: list[OutputFile], choices: Choices
 ) -> Iterator[OutputFile]:
     source = checkpoint._source
     if source.index_name:
         index = {
             "metadata": {"total_size": sum(t.nbytes for s in shards for t in s.tensors)},
-            "weight_map": dict(sorted((t.name, s.name) for s in shards for t in s.tensors)),
+            "weight_map": dict(
+                sorted((t.name, s.name) for s in shards for t in _headers(s.tensors))
+            ),
         }
         yield OutputFile(source.index_name, _config.json_file(index))
     if checkpoint._config is not None:
-        yield OutputFile(_config.CONFIG, _config.dense_config(checkpoint._config, dtype))
+        config = _config.converted(checkpoint._config, choices.dtype) | choices.config
+        yield OutputFile(_config.CONFIG, _config.json_file(config))
 
 
 def _side_files(source: Source, inputs: dict[str, File]) -> tuple[dict[str, File], list[str]]:

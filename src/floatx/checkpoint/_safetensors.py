@@ -3,14 +3,14 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import Any, Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from .._dtypes import FLOATS
 from .._errors import FormatError
-from ._stored import MAX_JSON_BYTES, Entry, File, Shape, Stored, brief, is_shape, parse_json
+from ._stored import MAX_JSON_BYTES, Entry, File, Header, Stored, brief, is_shape, parse_json
 
 DTYPES = {
     "BOOL": "bool",
@@ -28,19 +28,6 @@ DTYPES = {
 CODES = {name: code for code, name in DTYPES.items()}
 ITEM_BYTES = {name: np.dtype(FLOATS.get(name, name)).itemsize for name in CODES}
 METADATA = "__metadata__"
-
-
-class Described(Protocol):
-    """What a header says of a tensor."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def dtype(self) -> str: ...
-    @property
-    def shape(self) -> Shape: ...
-    @property
-    def nbytes(self) -> int: ...
 
 
 def read(file: File) -> tuple[list[Stored], dict[str, str]]:
@@ -80,12 +67,13 @@ def as_stored(tensor: Stored) -> Entry:
     return Entry(tensor.name, tensor.dtype, tensor.shape, tensor, fault=None if known else fault)
 
 
-def widest_first(tensor: Described) -> int:
-    """The order in which tensors need no padding to be aligned."""
-    return -ITEM_BYTES[tensor.dtype]
+def aligning_order(headers: Sequence[Header]) -> int:
+    """A key for runs of tensors. Those that keep the widest alignment come first."""
+    widest = max(ITEM_BYTES[tensor.dtype] for tensor in headers)
+    return -math.gcd(widest, sum(tensor.nbytes for tensor in headers))
 
 
-def header(tensors: Iterable[Described], metadata: Mapping[str, str]) -> bytes:
+def header(tensors: Iterable[Header], metadata: Mapping[str, str]) -> bytes:
     """All that precedes the data of `tensors`."""
     fields: dict[str, Any] = {METADATA: dict(metadata)}
     offset = 0

@@ -17,23 +17,20 @@ import numpy as np
 from .._arrays import Array, as_array, contiguous
 from .._backend import namespace_of
 from .._errors import FormatError
-from .._formats import find_format
+from .._formats import find_format, formats
 from .._qarray import QArray
 from . import _safetensors
 from ._packed import PackedArray
 from ._pieces import pieces
-from ._stored import MAX_RANK, Entry, Shape, Stored, brief, is_shape, parse_json
-from ._stream import publish
+from ._stored import MAX_RANK, Entry, Header, Stored, brief, is_shape, parse_json
+from ._stream import replacing
 
 KEY = "floatx"
 VERSION = 1
 
 
 class _Part(NamedTuple):
-    name: str
-    dtype: str
-    shape: Shape
-    nbytes: int
+    header: Header
     array: Array
 
 
@@ -64,25 +61,17 @@ def write(
             parts += [_part(f"{name}:{key}", array) for key, array in arrays.items()]
             tensor = tensor.data
         parts.append(_part(name, tensor))
-    parts.sort(key=_safetensors.widest_first)
+    parts.sort(key=lambda part: _safetensors.aligning_order([part.header]))
     description = json.dumps({"version": VERSION, "tensors": described}, separators=(",", ":"))
-    header = _safetensors.header(parts, {"format": "pt", **metadata, KEY: description})
+    header = _safetensors.header(
+        (part.header for part in parts), {"format": "pt", **metadata, KEY: description}
+    )
 
-    final = Path(os.path.realpath(path))
-    partial = final.with_name(f".floatx-{os.urandom(8).hex()}.partial")
-    try:
-        with open(partial, "xb") as file:
-            file.write(header)
-            for part in parts:
-                for piece in pieces(part.array):
-                    file.write(contiguous(piece).reshape(-1).view(np.uint8).data)
-            file.flush()
-            os.fsync(file.fileno())
-        publish(partial, final)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file:
+        file.write(header)
+        for part in parts:
+            for piece in pieces(part.array):
+                file.write(contiguous(piece).reshape(-1).view(np.uint8).data)
 
 
 def read(tensors: list[Stored], metadata: Mapping[str, str]) -> list[Entry]:
@@ -96,6 +85,7 @@ def read(tensors: list[Stored], metadata: Mapping[str, str]) -> list[Entry]:
         raise FormatError(f"{place} lists no tensors")
 
     entries = {tensor.name: _safetensors.as_stored(tensor) for tensor in tensors}
+    known = formats()
 
     def take(name: str) -> Stored:
         if name not in entries or entries[name].make:
@@ -113,8 +103,11 @@ def read(tensors: list[Stored], metadata: Mapping[str, str]) -> list[Entry]:
                 raise FormatError(f"{place} describes {brief(name)} as {brief(fields)}")
         for key in keys:
             entries.pop(f"{name}:{key}", None)
-        shape = tuple(options.pop("shape"))
-        entries[name] = Entry(name, format, shape, take(name), _restore, options)
+        entry = Entry(name, format, tuple(options["shape"]), take(name), _restore, options)
+        if format in known:  # a view of a checkpoint layout has a shape of its own
+            entries[name] = entry._replace(shape=entry.build().shape)
+        else:
+            entries[name] = entry._replace(fault=f"is {brief(format)}, which this floatx lacks")
     return list(entries.values())
 
 
@@ -126,7 +119,7 @@ def _part(name: str, value: Any) -> _Part:
         raise TypeError(f"{brief(name)} is {array.dtype}, which safetensors cannot hold")
     if array.ndim > MAX_RANK:
         raise ValueError(f"{brief(name)} has {array.ndim} axes; the limit is {MAX_RANK}")
-    return _Part(name, array.dtype.name, array.shape, array.nbytes, array)
+    return _Part(Header(name, array.dtype.name, array.shape, array.nbytes), array)
 
 
 def _restore(data: Array, format: str, **options: Any) -> QArray:

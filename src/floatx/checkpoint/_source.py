@@ -1,12 +1,13 @@
 """Finds the files of a checkpoint: on the Hub, in a folder, through an index."""
 
+import errno
 import os
 import re
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from .._errors import FormatError
-from ._stored import File, brief, not_found, read_json
+from ._stored import File, brief, read_json
 
 INDEX_SUFFIX = ".index.json"
 OTHER_WEIGHTS = (".bin", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx", ".onnx_data", ".pt", ".pth")
@@ -47,7 +48,7 @@ def _download(given: str | os.PathLike[str]) -> Path:
     """A mistyped path is not sent to the Hub if it starts in a real folder or names a file."""
     model = _HUB_ID.fullmatch(given) if isinstance(given, str) else None
     if not model or Path(model[1]).exists() or model[2].endswith((".safetensors", ".gguf")):
-        raise not_found(given)
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(given))
     try:
         from huggingface_hub import snapshot_download
     except ImportError:

@@ -1,10 +1,8 @@
 """Tensors as they lie in files, and the recipes that turn them into what users get."""
 
-import errno
 import json
 import math
 import mmap
-import os
 import reprlib
 import stat
 from collections.abc import Callable
@@ -71,6 +69,21 @@ class File:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_memory": None}
+
+
+class Header(NamedTuple):
+    """What a file that is being written says of a tensor."""
+
+    name: str
+    dtype: str
+    shape: Shape
+    nbytes: int
+
+    @classmethod
+    def of(cls, name: str, dtype: str, shape: Shape) -> "Header":
+        return cls(
+            name, dtype, shape, math.prod(shape) * np.dtype(FLOATS.get(dtype, dtype)).itemsize
+        )
 
 
 class Stored(NamedTuple):
@@ -145,8 +158,16 @@ class Entry(NamedTuple):
         options = {k: o.array() if isinstance(o, Stored) else o for k, o in self.options.items()}
         try:
             return self.make(data, self.format, **{"shape": self.shape, **options})
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             raise self.data.error(f"is not valid {self.format}: {error}") from None
+
+    def qarray(self) -> QArray:
+        """A plain array of floats too."""
+        tensor = self.build()
+        return tensor if isinstance(tensor, QArray) else QArray(tensor, self.format)
+
+    def position(self, flat: int) -> list[int]:
+        return [int(index) for index in np.unravel_index(flat, self.shape)]
 
 
 def is_shape(value: Any) -> bool:
@@ -173,11 +194,3 @@ def parse_json(text: bytes | str, place: object, **options: Any) -> dict[str, An
 
 def read_json(path: Path) -> dict[str, Any]:
     return parse_json(File(path).memory[: MAX_JSON_BYTES + 1], path)
-
-
-def os_error(code: int, path: object) -> OSError:
-    return OSError(code, os.strerror(code), str(path))
-
-
-def not_found(path: object) -> OSError:
-    return os_error(errno.ENOENT, path)

@@ -71,37 +71,34 @@ class Pool:
                     blocks.add(sizes)
         return blocks
 
-    def block(self, shape: Shape, grid: Shape, scale: Stored) -> Shape | None:
-        """What each entry of a grid covers; None where the config does not say."""
-        if all(count in (1, size) for count, size in zip(grid, shape, strict=True)):
-            return tuple(
-                1 if count == size else max(size, 1)
-                for count, size in zip(grid, shape, strict=True)
-            )
+    def block(self, shape: Shape, grid: Shape, scale: Stored) -> Shape:
+        """What each entry of a grid covers."""
+        axes = list(zip(shape, grid, strict=True))
+        quotient = tuple(max(size // max(count, 1), 1) for size, count in axes)
+        if all(count in (1, size) for size, count in axes):
+            return quotient
         declared = [block for block in self.declared_blocks if len(block) <= len(shape)]
-        fitting = {
-            b for block in declared if grid_shape(shape, b := full_block(block, shape)) == grid
-        }
-        if len(fitting) > 1:
-            raise scale.error(f"fits more than one of the config's blocks: {sorted(fitting)}")
-        if declared and not fitting:
-            grids = sorted(grid_shape(shape, full_block(block, shape)) for block in declared)
+        grids = {b: grid_shape(shape, b) for b in (full_block(b, shape) for b in declared)}
+        fitting = sorted(block for block in grids if grids[block] == grid)
+        if len(fitting) == 1:
+            return fitting[0]
+        if fitting:
+            raise scale.error(f"fits more than one of the config's blocks: {brief(fitting)}")
+        fault = f"gives a grid of {grid} to a weight of shape {shape}"
+        if declared:
             raise scale.error(
-                f"gives a grid of {grid}, but a weight of shape {shape} in the config's blocks "
-                f"{brief(sorted(declared))} needs {' or '.join(map(str, grids[:4]))}"
+                f"{fault}, but the config's blocks {brief(sorted(declared))} "
+                f"need {brief(sorted(grids.values()))}"
             )
-        return fitting.pop() if fitting else None
+        # Any other quotient may be a power of two with a short last block.
+        for (size, count), run in zip(axes, quotient, strict=True):
+            if count != 1 and (run * count != size or run & (run - 1)):
+                raise scale.error(f"{fault}, and no config gives weight_block_size or group_size")
+        return quotient
 
     def group_size(self, shape: Shape, n_groups: int, scale: Stored) -> int:
         """How many columns of a matrix share a scale."""
-        if block := self.block(shape, (shape[0], n_groups), scale):
-            return block[-1]
-        size = shape[1] // max(n_groups, 1)
-        if size * n_groups != shape[1] or size & (size - 1):
-            raise scale.error(
-                f"has {n_groups} groups for {shape[1]} columns, and no group_size is given"
-            )
-        return size
+        return self.block(shape, (shape[0], n_groups), scale)[-1]
 
     def scaled(
         self, name: str, codes: Stored, element: str, scale: Stored, **options: Any
@@ -110,11 +107,9 @@ class Pool:
         if scale.dtype == "uint8":  # an exponent, never a number
             scale = scale.viewed("float8_e8m0fnu")
         scale.expect(*FLOATS)
-        shape = (
-            (*codes.shape[:-1], 2 * codes.shape[-1])
-            if element == FP4 and codes.shape
-            else codes.shape
-        )
+        shape = codes.shape
+        if element == FP4 and shape:
+            shape = (*shape[:-1], 2 * shape[-1])
         grid = _grid(shape, scale)
         format, run = _SCHEMES.get((element, scale.dtype), (element, 0))
         if not (run and shape and grid == (*shape[:-1], -(-shape[-1] // run))):
@@ -123,7 +118,7 @@ class Pool:
                     f"is {scale.dtype} {scale.shape}, which is neither MXFP4's nor NVFP4's scale "
                     f"for a weight of shape {shape}"
                 )
-            format, options["block"] = element, self.block(shape, grid, scale)
+            format, options["block"] = element, self.block(shape, grid, scale) or None
         options |= {"scale": scale.viewed(shape=grid)}
         zero_point = options.get("zero_point")
         if zero_point and zero_point.shape == scale.shape:

@@ -1,0 +1,133 @@
+import json
+
+import numpy as np
+import pytest
+
+import floatx as fx
+from files import FP8, assert_same_tensors, expected, fixture, read, write, write_gguf
+from floatx._cli import main
+
+
+@pytest.fixture
+def floatx(capsys):
+    def run(*arguments, status=0):
+        assert main(list(map(str, arguments))) == status
+        out, err = capsys.readouterr()
+        assert err.count("\n") == bool(status)
+        return err if status else out
+
+    return run
+
+
+def words(text):
+    return [line.split() for line in text.splitlines()]
+
+
+def test_convert(floatx, tmp_path):
+    out = tmp_path / "out"
+    plan = floatx("convert", fixture("fp8-per-tensor"), out, "--dry-run")
+    assert not out.exists()
+    assert ["7", "float8_e4m3fn", "to", "bfloat16"] in words(plan)
+    report = floatx("convert", fixture("fp8-per-tensor"), out, "--to", "BFloat16")
+    assert_same_tensors(read(out), expected("fp8-per-tensor"))
+    size = f"({sum(path.stat().st_size for path in out.iterdir()):,} bytes"
+    assert size in plan and size in report
+    assert "already holds" in floatx("convert", fixture("fp8-per-tensor"), out, status=1)
+
+
+def test_convert_ends_with_size_and_error(floatx, tmp_path):
+    overrides = ["--override", "*.q_proj.*=keep", "--override", "*.self_attn.*=fp8"]
+    report = floatx("convert", fixture("ct-int8"), tmp_path, "--to", "nvfp4", *overrides)
+    assert {("3", "float8_e4m3fn"), ("3", "nvfp4")} <= {(w[0], w[-1]) for w in words(report) if w}
+    *_, size, error = report.splitlines()
+    assert size.startswith("Wrote") and "bits a value" in size
+    assert error.startswith("Relative RMS error") and "over 6 encoded" in error
+
+
+def test_the_progress_bar(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    assert main(["convert", str(fixture("fp8-block")), str(tmp_path)]) == 0
+    assert "kB" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["inspect", "absent.gguf"], "floatx: absent.gguf: No such file or directory\n"),
+        (["inspect", "."], "holds no safetensors or GGUF file"),
+        (["convert", fixture("comfy-quant-fp8"), "out"], "must end in .safetensors"),
+        (["convert", fixture("fp8-block"), "out.gguf"], "from a GGUF file only"),
+        (["convert", fixture("fp8-block"), "out", "--to", "bfloat"], "did you mean bfloat16"),
+        (["convert", fixture("fp8-block"), "out", "--to", "tcq3"], "does not write tcq3"),
+        (["convert", fixture("fp8-block"), "out", "--threads", "0"], "threads must be"),
+        (["compare", fixture("fp8-block"), fixture("comfy-quant-fp8")], "no tensor in common"),
+    ],
+)
+def test_errors_are_one_line(arguments, message, floatx, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert message in floatx(*arguments, status=1)
+    assert not list(tmp_path.iterdir())
+
+
+def test_inspect_gguf(floatx, tmp_path):
+    blocks = (np.zeros((3, 288), np.uint8), "Q4_K")
+    path = write_gguf(tmp_path / "m.gguf", {"a": blocks, "b": blocks, "norm": np.ones(8, "f4")})
+    report = json.loads(floatx("inspect", path, "--json"))
+    assert report["tensors"][0] == {
+        **{"name": "a", "shape": [3, 512], "format": "q4_k"},
+        **{"values": 1536, "bytes": 864, "bits_per_value": 4.5},
+    }
+    assert report["formats"] == {
+        "q4_k": {"tensors": 2, "values": 3072, "bytes": 1728, "bits_per_value": 4.5},
+        "float32": {"tensors": 1, "values": 8, "bytes": 32, "bits_per_value": 32},
+    }
+    assert report["total"]["bytes"] == 1760
+    assert ["a", "3", "x", "512", "q4_k", "4.50", "864", "B"] in words(floatx("inspect", path))
+
+
+def test_inspect_counts_scales_with_their_weight(floatx):
+    report = json.loads(floatx("inspect", fixture("ct-mxfp4"), "--json"))
+    assert report["formats"]["mxfp4"]["bits_per_value"] == 4.25
+    raw = json.loads(floatx("inspect", fixture("ct-mxfp4"), "--json", "--raw"))
+    assert {tensor["name"] for tensor in raw["tensors"]} == read(fixture("ct-mxfp4")).keys()
+
+
+def test_names_stay_text(floatx, tmp_path):
+    name = "[red]$\\frac$\x1b[2J\nx" + "y" * 300
+    shown = name.replace("\x1b", "\\x1b").replace("\n", "\\n")
+    path = write(tmp_path / "m.safetensors", {name: np.ones(1, FP8)})
+    assert shown in floatx("inspect", path)
+    assert json.loads(floatx("inspect", path, "--json"))["tensors"][0]["name"] == name
+    assert shown in floatx("compare", path, path)
+
+
+def test_compare(floatx, tmp_path):
+    a = {"near": [3, 4], "far": [3, 4], "same": [np.nan, np.inf], "nan": [1], "cut": [1], "old": [1]}
+    b = a | {"near": [3, 4.5], "far": [0, 4], "nan": [np.nan], "cut": [1, 1]}
+    del b["old"]
+    paths = [
+        write(tmp_path / f"{i}.safetensors", {k: np.float32(v) for k, v in tensors.items()})
+        for i, tensors in enumerate((a, b))
+    ]
+    report = json.loads(floatx("compare", *paths, "--json"))
+    assert [(t["name"], t["relative_error"], t["max_error"]) for t in report["tensors"]] == [
+        ("nan", None, None),
+        ("far", pytest.approx(0.6), 3),
+        ("near", pytest.approx(0.1), 0.5),
+        ("same", 0, 0),
+    ]
+    assert report["unmatched"] == {"cut": "has shape (1,) in A and (2,) in B", "old": "is only in A"}
+    assert [row[0] for row in words(floatx("compare", *paths))[1:5]] == ["nan", "far", "near", "same"]
+
+
+def test_compare_across_kinds_with_a_plot(floatx, tmp_path, rng):
+    pytest.importorskip("matplotlib")
+    x = rng.normal(size=(1100, 2048)).astype(np.float32)
+    q, plot = fx.quantize(x, "nvfp4"), tmp_path / "errors.png"
+    fx.save(tmp_path / "b.safetensors", {"$\\w$": q})
+    paths = write_gguf(tmp_path / "a.gguf", {"$\\w$": x}), tmp_path / "b.safetensors"
+    (tensor,) = json.loads(floatx("compare", *paths, "--json", "--plot", plot))["tensors"]
+    error = x.astype(np.float64) - np.asarray(q)
+    assert tensor["rms_error"] == pytest.approx(np.sqrt(np.mean(error**2)), rel=1e-9)
+    assert plot.read_bytes().startswith(b"\x89PNG")

@@ -1,0 +1,317 @@
+"""Checkpoints as they vary in the wild: each gives the right model or is refused by name."""
+
+import json
+import os
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import floatx as fx
+from files import (
+    BF16,
+    FP8,
+    assert_same_tensors,
+    contents,
+    copy_of,
+    edit_json,
+    edit_tensors,
+    expected,
+    fixture,
+    read,
+    write,
+)
+
+DOWN = "model.layers.0.mlp.down_proj"
+INDEX = "model.safetensors.index.json"
+SHARDED = "fp8-block-ragged-sharded"
+
+
+def assert_converts(source, name):
+    fx.convert(source, out := source.with_name("out"))
+    assert_same_tensors(read(out), expected(name))
+    return out
+
+
+def assert_refused(source, message):
+    with pytest.raises(fx.FormatError, match=message):
+        fx.convert(source, out := source.with_name("out"))
+    assert not out.exists()
+
+
+def set_quantisation(folder, changes):
+    for path in (folder / "config.json", *folder.glob("quantize_config.json")):
+        edit_json(path, lambda config: config.get("quantization_config", config).update(changes))
+
+
+def folder_of(parent, tensors, **quantisation):
+    (folder := parent / "model").mkdir()
+    write(folder / "model.safetensors", tensors)
+    (folder / "config.json").write_text(json.dumps({"quantization_config": quantisation}))
+    return folder
+
+
+def rebuilt(value, change):
+    """With `change` applied to every object within."""
+    if not isinstance(value, dict):
+        return value
+    return change({key: rebuilt(item, change) for key, item in value.items()})
+
+
+WORDS = ("quant_method", "format", "checkpoint_format", "version", "type", "quant_algo")
+ABSENT = ("text_config", "compression_config", "dynamic", "weight_block_size", "config_groups")
+SAVINGS = {
+    "bom-crlf": lambda v: json.dumps(v, indent=4).replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16": lambda v: json.dumps(v, sort_keys=True).encode("utf-16"),
+    "case": lambda v: json.dumps(
+        rebuilt(v, lambda o: o | {k: f" {o[k].swapcase()}" for k in WORDS if type(o.get(k)) is str})
+    ).encode(),
+    "no-nulls": lambda v: json.dumps(
+        rebuilt(v, lambda o: {k: x for k, x in o.items() if x is not None and k != "metadata"})
+    ).encode(),
+    "more-nulls": lambda v: json.dumps(
+        rebuilt(v, lambda o: dict.fromkeys(ABSENT) | o if {"quant_method", "dtype"} & {*o} else o)
+    ).encode(),
+}
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+@pytest.mark.parametrize(
+    "name", [SHARDED, "gptq-v2-asym", "awq-gemm", "ct-int4-asym", "modelopt-fp8", "bnb-fp4"]
+)
+def test_json_as_editors_save_it(name, saving, tmp_path):
+    source = copy_of(name, tmp_path)
+    for path in source.glob("*.json"):
+        path.write_bytes(SAVINGS[saving](json.loads(path.read_text())))
+    config = json.loads((assert_converts(source, name) / "config.json").read_text("ascii"))
+    assert "quantization_config" not in config
+
+
+@pytest.mark.parametrize("name", ["fp8-block", "ct-int8", "ct-int4", "awq-gemm", "gptq-v2-asym"])
+@pytest.mark.parametrize("method", [None, "absent"])
+def test_no_quant_method(name, method, tmp_path):
+    source = copy_of(name, tmp_path)
+    set_quantisation(source, {"quant_method": None})
+    if method:
+        edit_json(source / "config.json", lambda c: c["quantization_config"].pop("quant_method"))
+    assert_converts(source, name)
+
+
+@pytest.mark.parametrize("home", ["text_config", "compression_config", "quantize_config.json"])
+def test_other_homes_of_the_description(home, tmp_path):
+    def move(config):
+        section = config.pop("quantization_config")
+        if home.endswith(".json"):
+            (source / home).write_text(json.dumps(section))
+        else:
+            config[home] = {"quantization_config": section} if home == "text_config" else section
+
+    source = copy_of("gptq-v2-asym", tmp_path)
+    (source / "quantize_config.json").unlink(missing_ok=True)
+    edit_json(source / "config.json", move)
+    out = assert_converts(source, "gptq-v2-asym")
+    assert contents(out).keys() == {"config.json", "model.safetensors"}
+    assert "gptq" not in (out / "config.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("fp8-block", {"quant_method": "hqq"}, "quant_method is 'hqq'"),
+        ("fp8-block", {"quant_method": 8}, "quant_method is 8, where a string"),
+        ("fp8-block", {"weight_block_size": [64, 64]}, r"config's blocks \[\(64, 64\)\]"),
+        ("fp8-block", {"weight_block_size": [0, 128]}, "weight_block_size is"),
+        ("fp8-block", {"weight_block_size": "128"}, "weight_block_size is"),
+        (SHARDED, {"weight_block_size": None}, "weight_block_size"),
+        ("gptq-v1-asym", {"checkpoint_format": "marlin"}, "'marlin'"),
+        ("gptq-v1-asym", {"checkpoint_format": "gptq", "format": "gptq_v2"}, "'gptq_v2'"),
+        ("gptq-v1-asym", {"pack_dtype": "int16"}, "pack_dtype is 'int16'"),
+        ("awq-gemm", {"version": "GEMV"}, "version is 'GEMV'"),
+        ("ct-int4", {"format": "marlin-24"}, "'marlin-24'"),
+        ("ct-int4", {"transform_config": {"config_groups": {"u": {}}}}, "rotation"),
+        ("ct-int8", {"sparsity_config": {"format": "sparse-24-bitmask"}}, "sparse-24-bitmask"),
+        ("modelopt-nvfp4", {"quant_algo": "NVFP4_AWQ"}, "'NVFP4_AWQ'"),
+    ],
+)
+def test_unknown_layouts(name, changes, message, tmp_path):
+    set_quantisation(source := copy_of(name, tmp_path), changes)
+    assert_refused(source, message)
+
+
+def test_gptq_without_a_config(tmp_path):
+    source = copy_of("gptq-v1-asym", tmp_path)
+    for path in source.glob("*.json"):
+        path.unlink()
+    assert_refused(source, "which version")
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("fp8-block", ["weight", "weight_scale_inv"]),
+        ("fp8-per-channel", ["weight", "weight_scale"]),
+        ("ct-int8", ["weight", "weight_scale"]),
+        ("ct-nvfp4", ["weight_packed", "weight_scale", "weight_global_scale"]),
+        ("ct-int4-asym", ["weight_packed", "weight_scale", "weight_zero_point", "weight_shape"]),
+        ("modelopt-nvfp4", ["weight", "weight_scale", "weight_scale_2"]),
+        ("gptq-v1-actorder", ["qweight", "qzeros", "scales", "g_idx"]),
+        ("awq-gemm", ["qweight", "qzeros", "scales"]),
+        ("bnb-int8", ["weight", "SCB"]),
+        ("bnb-fp4", ["weight", "weight.absmax", "weight.quant_state.bitsandbytes__fp4"]),
+    ],
+)
+def test_a_missing_part_of_a_module(name, parts, tmp_path):
+    source, tensors = copy_of(name, tmp_path), read(fixture(name))
+    for missing in (f"{DOWN}.{part}" for part in parts):
+        write(source / "model.safetensors", {k: t for k, t in tensors.items() if k != missing})
+        assert_refused(source, "down_proj")
+
+
+def test_allow_unscaled(tmp_path):
+    source = copy_of("fp8-block", tmp_path)
+    edit_tensors(source / "model.safetensors", lambda t: t.pop(f"{DOWN}.weight_scale_inv"))
+    fx.convert(source, tmp_path / "out", allow_unscaled=True)
+    widened = {f"{DOWN}.weight": read(source)[f"{DOWN}.weight"].astype(BF16)}
+    assert_same_tensors(read(tmp_path / "out"), expected("fp8-block") | widened)
+
+
+@pytest.mark.parametrize(
+    ("name", "part", "change", "message"),
+    [
+        ("gptq-v1-actorder", "g_idx", lambda t: t + 1, "out of range"),
+        ("gptq-v1-actorder", "g_idx", lambda t: t - 1, "out of range"),
+        ("gptq-v1-asym", "scales", lambda t: t[:, 1:], "scales is float16"),
+        ("fp8-per-channel", "weight_scale", lambda t: t[1:], "down_proj.weight"),
+        ("fp8-block", "weight_scale_inv", lambda t: t.astype("i4"), "is int32"),
+        ("ct-int4", "weight_shape", lambda t: t * 2, "fits no one num_bits"),
+        ("bnb-int8", "weight_format", lambda t: t + np.uint8(1), "tiled"),
+    ],
+)
+def test_a_part_that_does_not_fit(name, part, change, message, tmp_path):
+    source, key = copy_of(name, tmp_path), f"{DOWN}.{part}"
+    edit_tensors(source / "model.safetensors", lambda t: t.update({key: change(t[key])}))
+    assert_refused(source, message)
+
+
+def test_comfyui_nvfp4_is_not_taken_for_modelopt(tmp_path):
+    note = np.frombuffer(b'{"format": "nvfp4"}', np.uint8)
+    tensors = read(fixture("modelopt-nvfp4")) | {f"{DOWN}.comfy_quant": note}
+    with pytest.raises(fx.FormatError, match="'nvfp4'.*ComfyUI"):
+        fx.load(write(tmp_path / "m.safetensors", tensors))
+
+
+def test_the_block_is_the_declared_one(tmp_path):
+    tensors = {"a.weight": np.ones((192, 4), FP8), "a.weight_scale_inv": np.float32([[2], [3]])}
+    source = folder_of(tmp_path, tensors, quant_method="fp8", weight_block_size=[128, 128])
+    assert np.asarray(fx.load(source)["a.weight"])[:, 0].tolist() == [2] * 128 + [3] * 64
+
+
+@pytest.mark.parametrize(
+    ("scale_name", "scale", "settings", "values"),
+    [
+        ("weight_scale", np.float32([2, 4]), {}, [[2, 2], [4, 4]]),
+        ("qscale_weight", np.float16(2), {}, [[2, 2], [2, 2]]),
+        ("weight_scale_inv", np.uint8([[128]]), {}, [[2, 2], [2, 2]]),
+        ("weight_scale_inv", np.float32(2), {"weight_scale_semantics": "inverse"}, [[0.5] * 2] * 2),
+    ],
+)
+def test_other_fp8_scales(scale_name, scale, settings, values, tmp_path):
+    tensors = {"a.weight": np.ones((2, 2), FP8), f"a.{scale_name}": scale}
+    source = folder_of(tmp_path, tensors, quant_method="fp8", **settings)
+    assert {name: np.asarray(q).tolist() for name, q in fx.load(source).items()} == {
+        "a.weight": values
+    }
+
+
+def test_overflow_is_an_error_but_a_stored_infinity_is_kept(tmp_path):
+    codes = np.zeros((3, 4), FP8)
+    codes[2, 1] = -448
+    tensors = {"a.weight": codes, "a.weight_scale": np.float32(1000), "mask": BF16(-np.inf)}
+    source = folder_of(tmp_path, tensors, quant_method="fp8")
+    with pytest.raises(ValueError, match=r"'a.weight' overflows float16.* \[2, 1\] is -448000"):
+        fx.convert(source, tmp_path / "out", to="float16")
+    assert not (tmp_path / "out").exists()
+    fx.convert(source, tmp_path / "out", to="float32")
+    assert read(tmp_path / "out")["mask"] == -np.inf
+
+
+def test_missing_shards(tmp_path):
+    source = copy_of(SHARDED, tmp_path)
+    first, second, _ = sorted(source.glob("*.safetensors"))
+    with pytest.raises(fx.FormatError, match="one shard of several"):
+        fx.load(first)
+    edit_tensors(second, lambda tensors: tensors.popitem())
+    assert_refused(source, f"{second.name} lacks")
+    second.unlink()
+    assert_refused(source, f"{second.name}', which is missing")
+    (source / INDEX).unlink()
+    assert_refused(source, "only 2 of 3 shards")
+
+
+def test_shards_without_an_index_get_one(tmp_path):
+    source = copy_of(SHARDED, tmp_path)
+    (source / INDEX).unlink()
+    index = json.loads((assert_converts(source, SHARDED) / INDEX).read_text())
+    assert index["weight_map"].keys() == expected(SHARDED).keys()
+
+
+@pytest.mark.parametrize("home", ["../x.safetensors", "a/../../x.safetensors", "..\\x", "C:x", None])
+def test_an_index_cannot_leave_its_folder(home, tmp_path):
+    source, outside = copy_of(SHARDED, tmp_path), write(tmp_path / "x.safetensors", {"x": BF16(1)})
+    edit_json(source / INDEX, lambda index: index["weight_map"].update(x=home or str(outside)))
+    assert_refused(source, "not a file in its folder")
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"a": 1,}', "{'a': 1}", '{"a": 1} // note'])
+@pytest.mark.parametrize("name", ["config.json", INDEX])
+def test_broken_json(name, text, tmp_path):
+    source = copy_of(SHARDED, tmp_path)
+    (source / name).write_text(text)
+    assert_refused(source, f"{name} (is not valid JSON|holds)")
+
+
+def test_side_files(tmp_path):
+    source = copy_of("fp8-block", tmp_path)
+    copied = {"tokenizer.json": b"\xef\xbb\xbf{}\r\n", "empty": b"", "code/model.py": b"pass"}
+    left = ["consolidated.safetensors", "original/consolidated.00.pth", "pytorch_model.bin"]
+    for name, data in (copied | dict.fromkeys([*left, ".git/HEAD"], b"x")).items():
+        (source / name).parent.mkdir(exist_ok=True)
+        (source / name).write_bytes(data)
+    summary = fx.convert(source, tmp_path / "out")
+    written = contents(tmp_path / "out")
+    assert written.keys() == {*copied, "config.json", "model.safetensors"}
+    assert copied.items() <= written.items()
+    assert summary.left_out == tuple(left)
+
+
+@pytest.fixture
+def snapshot(tmp_path):
+    """As the Hugging Face cache holds a model: links to files with no names of their own."""
+    blobs, folder = tmp_path / "blobs", tmp_path / "snapshots" / "0123"
+    blobs.mkdir(), folder.mkdir(parents=True)
+    for i, (name, data) in enumerate((contents(fixture(SHARDED)) | {"merges.txt": b"a"}).items()):
+        (blobs / str(i)).write_bytes(data)
+        (folder / name).symlink_to(os.path.join("..", "..", "blobs", str(i)))
+    return folder
+
+
+def test_a_snapshot_of_links(snapshot):
+    out = assert_converts(snapshot, SHARDED)
+    assert (out / "merges.txt").read_bytes() == b"a"
+    assert not any(path.is_symlink() for path in out.iterdir())
+
+
+def test_a_hub_id(snapshot, monkeypatch):
+    def snapshot_download(model, revision, ignore_patterns):
+        assert (model, revision) == ("someone/model", "v2")
+        return str(snapshot)
+
+    hub = SimpleNamespace(snapshot_download=snapshot_download)
+    monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
+    assert fx.load("someone/model@v2").keys() == expected(SHARDED).keys()
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    with pytest.raises(FileNotFoundError, match=r"install floatx\[hub\]"):
+        fx.load("someone/model")
+    with pytest.raises(FileNotFoundError, match="No such file"):
+        fx.load("folder/model.gguf")

@@ -1,0 +1,185 @@
+"""Fuzzes floatx's parsers with atheris. It is run by hand, not by pytest:
+
+    python tests/fuzz/fuzz.py gguf|safetensors|imatrix CORPUS_FOLDER [libFuzzer's options]
+
+A file must either load and decode, or raise FormatError, within the caps on time and memory.
+Each finding belongs in tests/checkpoint as a test.
+"""
+
+import contextlib
+import json
+import math
+import random
+import struct
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+with atheris.instrument_imports(include=["floatx"]):
+    import floatx as fx
+    from floatx.checkpoint import _convert, _imatrix, _safetensors  # noqa: F401
+
+import files  # noqa: E402
+
+CAPS = ["-max_total_time=600", "-timeout=10", "-rss_limit_mb=1024", "-max_len=16384"]
+MOST_BYTES = 1 << 18
+NOISE = np.random.default_rng(0).bytes(MOST_BYTES)
+ODD_VALUES = [
+    *(None, True, False, "", "\ud800", [], {}, [[]], [0], [1, 1], 0.5, math.inf, math.nan),
+    *(-1, 0, 1, 2, 3, 4, 8, 16, 32, 128, 2**31, 2**58, 2**63, 2**64, 10**400),
+    *_safetensors.DTYPES,
+    *fx.formats(),
+]
+
+
+def use(path):
+    with contextlib.suppress(fx.FormatError):
+        checkpoint = fx.load(path)
+        assert isinstance(checkpoint.metadata, dict)
+        for name in checkpoint:
+            with contextlib.suppress(fx.FormatError):
+                if isinstance(tensor := checkpoint[name], fx.QArray):
+                    assert fx.dequantize(tensor, dtype="bfloat16", threads=1).shape == tensor.shape
+        with contextlib.suppress(ValueError):
+            fx.convert(path, path.with_name("out" + path.suffix), dry_run=True)
+
+
+def fuzz_gguf(data, folder):
+    (folder / "model.gguf").write_bytes(data)
+    use(folder / "model.gguf")
+
+
+def gguf_seeds(folder):
+    def fill(writer):
+        writer.add_custom_alignment(8)
+        writer.add_token_list(["a", "bc"])
+        writer.add_array("nested", [[1, 2], [3]])
+        writer.add_uint16("split.count", 1)
+        writer.add_float32("number", 1.5)
+
+    blocks = np.frombuffer(NOISE[:144], np.uint8).reshape(1, -1)
+    tensors = {"a": np.ones((2, 3), "f2"), "b": (blocks, "Q4_0"), "c": (blocks, "Q4_K")}
+    yield files.write_gguf(folder / "seed.gguf", tensors, fill).read_bytes()
+
+
+def fuzz_imatrix(data, folder):
+    (folder / "imatrix").write_bytes(data)
+    with contextlib.suppress(fx.FormatError):
+        for importance in _imatrix.read(folder / "imatrix").weights.values():
+            for shape in ((3, 4), (2, 3, 2), importance.sums.shape):
+                with contextlib.suppress(fx.FormatError):
+                    if len(shape) > 1 and all(shape):
+                        importance.check(shape)
+
+
+def imatrix_seeds(folder):
+    tensors = {"w.in_sum2": np.ones((2, 2), "f4"), "w.counts": np.ones((2, 1), "f4")}
+    yield files.write_gguf(folder / "seed.gguf", tensors).read_bytes()
+    yield struct.pack("<ii1sii4fii1s", 1, 1, b"w", 2, 4, 1, 2, 3, 4, 9, 1, b"t")
+
+
+def fuzz_safetensors(data, folder):
+    """Random bytes seldom get past the container, so an input may also be a sketch of a folder."""
+    model = folder / "model"
+    model.mkdir(exist_ok=True)
+    try:
+        config, data = _drawn(json.loads(data))
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
+        config = {}
+    (model / "config.json").write_text(json.dumps(config))
+    (model / "model.safetensors").write_bytes(data)
+    use(model)
+
+
+def _drawn(sketch):
+    """The config and the file. A tensor is [dtype, shape], and its numbers or JSON if they count."""
+    metadata = {key: json.dumps(value) for key, value in sketch["metadata"].items()}
+    header, data = {"__metadata__": metadata}, b""
+    for name, (code, shape, *content) in sketch["tensors"].items():
+        dtype = _safetensors.DTYPES[code]
+        if not content:
+            size = math.prod(map(int, shape)) * _safetensors.ITEM_BYTES[dtype]
+            stored = NOISE[: max(min(size, MOST_BYTES), 0)]
+        elif code == "U8":
+            stored = json.dumps(content[0]).encode()
+            shape = [len(stored)]
+        else:
+            stored = np.array(content[0], dtype).tobytes()
+        offsets = [len(data), len(data := data + stored)]
+        header[name] = {"dtype": code, "shape": shape, "data_offsets": offsets}
+    text = json.dumps(header).encode()
+    return sketch["config"], struct.pack("<Q", len(text)) + text + data
+
+
+def _sketch(path, config):
+    raw, tensors = fx.load(path, raw=True), {}
+    modules = [name for name in raw if "down_proj" in name or "w2" in name]
+    for name in (modules or list(raw))[:8]:
+        array = raw[name]
+        tensors[name] = [_safetensors.CODES[array.dtype.name], array.shape]
+        if name.endswith(("nf4", "fp4", "comfy_quant")):
+            tensors[name].append(json.loads(array.tobytes()))
+        elif name.endswith(("weight_shape", "g_idx")):
+            tensors[name].append(array.tolist())
+    metadata = {key: json.loads(text) for key, text in raw.metadata.items() if key != "format"}
+    return json.dumps({"config": config, "metadata": metadata, "tensors": tensors}).encode()
+
+
+def safetensors_seeds(folder):
+    saved = folder / "seed.safetensors"
+    yield files.write(saved, {"a": np.ones(2, "f4"), "b": np.ones((1, 3), "u1")}).read_bytes()
+    for name in files.FIXTURES:
+        path = files.fixture(name)
+        config = json.loads((path / "config.json").read_text()) if path.is_dir() else {}
+        yield _sketch(path, {"quantization_config": config.get("quantization_config")})
+        fx.save(saved, dict([t for t in fx.load(path).items() if isinstance(t[1], fx.QArray)][:1]))
+        yield _sketch(saved, {})
+    for format in ("tcq2", "rowwise4"):
+        fx.save(saved, {"w": fx.zeros((2, 128), format)})
+        yield _sketch(saved, {})
+
+
+def _places(node):
+    for key in list(node if isinstance(node, dict) else range(len(node))):
+        yield node, key
+        if isinstance(node[key], dict) or (isinstance(node[key], list) and len(node[key]) < 20):
+            yield from _places(node[key])
+
+
+def mutate_sketch(data, max_size, seed):
+    """Removes, replaces or nudges a node or two of the JSON; or else mutates the bytes."""
+    rng = random.Random(seed)
+    with contextlib.suppress(ValueError, TypeError, LookupError, RecursionError):
+        sketch = json.loads(data)
+        for _ in range(rng.choice([0, 1, 1, 1, 2, 2, 3])):
+            (node, key), (other, other_key) = rng.choices(list(_places(sketch)), k=2)
+            values = [rng.choice(ODD_VALUES), other[other_key]]
+            if type(old := node[key]) is int:
+                values += [old + 1, old - 1, old * 2, old // 2, 0]
+            node[key] = json.loads(json.dumps(rng.choice(values)))
+            if rng.random() < 0.15:
+                del node[key]
+        if (text := json.dumps(sketch).encode()) != data:
+            return text[:max_size]
+    return atheris.Mutate(data, max_size)
+
+
+def main():
+    program, parser, corpus, *options = sys.argv
+    Path(corpus).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, fuzz = Path(scratch), globals()[f"fuzz_{parser}"]
+        for i, seed in enumerate(globals()[f"{parser}_seeds"](folder)):
+            Path(corpus, f"seed-{i}").write_bytes(seed)
+        mutator = {"custom_mutator": mutate_sketch} if parser == "safetensors" else {}
+        atheris.Setup([program, *CAPS, *options, corpus], lambda data: fuzz(data, folder), **mutator)
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
