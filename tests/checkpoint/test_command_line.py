@@ -103,7 +103,14 @@ def test_names_stay_text(floatx, tmp_path):
 
 
 def test_compare(floatx, tmp_path):
-    a = {"near": [3, 4], "far": [3, 4], "same": [np.nan, np.inf], "nan": [1], "cut": [1], "old": [1]}
+    a = {
+        "near": [3, 4],
+        "far": [3, 4],
+        "same": [np.nan, np.inf],
+        "nan": [1],
+        "cut": [1],
+        "old": [1],
+    }
     b = a | {"near": [3, 4.5], "far": [0, 4], "nan": [np.nan], "cut": [1, 1]}
     del b["old"]
     paths = [
@@ -117,8 +124,16 @@ def test_compare(floatx, tmp_path):
         ("near", pytest.approx(0.1), 0.5),
         ("same", 0, 0),
     ]
-    assert report["unmatched"] == {"cut": "has shape (1,) in A and (2,) in B", "old": "is only in A"}
-    assert [row[0] for row in words(floatx("compare", *paths))[1:5]] == ["nan", "far", "near", "same"]
+    assert report["unmatched"] == {
+        "cut": "has shape (1,) in A and (2,) in B",
+        "old": "is only in A",
+    }
+    assert [row[0] for row in words(floatx("compare", *paths))[1:5]] == [
+        "nan",
+        "far",
+        "near",
+        "same",
+    ]
 
 
 def test_compare_across_kinds_with_a_plot(floatx, tmp_path, rng):

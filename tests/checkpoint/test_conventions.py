@@ -256,7 +256,9 @@ def test_shards_without_an_index_get_one(tmp_path):
     assert index["weight_map"].keys() == expected(SHARDED).keys()
 
 
-@pytest.mark.parametrize("home", ["../x.safetensors", "a/../../x.safetensors", "..\\x", "C:x", None])
+@pytest.mark.parametrize(
+    "home", ["../x.safetensors", "a/../../x.safetensors", "..\\x", "C:x", None]
+)
 def test_an_index_cannot_leave_its_folder(home, tmp_path):
     source, outside = copy_of(SHARDED, tmp_path), write(tmp_path / "x.safetensors", {"x": BF16(1)})
     edit_json(source / INDEX, lambda index: index["weight_map"].update(x=home or str(outside)))

@@ -155,7 +155,9 @@ def test_every_cut(model):
     whole = model.read_bytes().rstrip(b"\0")
     for size in [*range(700), *range(700, len(whole), 101)]:
         model.write_bytes(whole[:size])
-        with pytest.raises(fx.FormatError, match=f"cut short.* needs \\d+ bytes, and it has {size}"):
+        with pytest.raises(
+            fx.FormatError, match=f"cut short.* needs \\d+ bytes, and it has {size}"
+        ):
             fx.load(model)
 
 

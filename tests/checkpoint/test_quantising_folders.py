@@ -47,7 +47,11 @@ def test_the_bytes_are_those_of_the_loaders_own_library(name, to, tmp_path):
         ("fp8-block", {"to": "fp8"}, "fp8"),
         ("fp8-block", {"to": "fp8", "overrides": {"*.up_proj.*": "keep"}}, "fp8"),
         ("ct-fp8-block", {"to": "float8_e4m3fn"}, "compressed-tensors"),
-        ("gptq-v2-asym", {"to": "nvfp4", "overrides": {"*.o_proj.*": "keep"}}, "compressed-tensors"),
+        (
+            "gptq-v2-asym",
+            {"to": "nvfp4", "overrides": {"*.o_proj.*": "keep"}},
+            "compressed-tensors",
+        ),
         ("ct-int8", {"to": "nvfp4", "overrides": {"*attn*": "fp8"}}, "compressed-tensors"),
     ],
 )

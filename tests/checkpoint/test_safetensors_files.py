@@ -47,7 +47,9 @@ def test_plain_tensors(path):
 
 def test_fp8_with_no_scales_anywhere_is_a_plain_cast(path):
     codes = np.array([[0.5, -448]], FP8)
-    assert np.asarray(fx.load(write(path, {"w.weight": codes}))["w.weight"]).tolist() == [[0.5, -448]]
+    assert np.asarray(fx.load(write(path, {"w.weight": codes}))["w.weight"]).tolist() == [
+        [0.5, -448]
+    ]
 
 
 def test_unaligned_data(path):
@@ -131,6 +133,14 @@ def test_a_saved_view_converts_to_its_own_shape(path, rng):
     assert_same_tensors(read(dense), {"view": np.asarray(codes)[3:9]})
 
 
+def test_codes_and_scales_saved_as_plain_arrays(path):
+    tensors = {"a.weight": np.array([[1, 2]], FP8), "a.weight_scale_inv": np.float32([[3]])}
+    fx.save(path, tensors)
+    assert_same_tensors(dict(fx.load(path)), tensors)
+    fx.convert(path, dense := path.with_stem("dense"))
+    assert_same_tensors(read(dense), {"a.weight": np.array([[3, 6]], BF16)})
+
+
 @given(
     array=arrays.arrays(
         arrays.integer_dtypes() | arrays.floating_dtypes() | arrays.boolean_dtypes(),
@@ -139,7 +149,10 @@ def test_a_saved_view_converts_to_its_own_shape(path, rng):
 )
 def test_save_takes_any_strides_and_byte_order(array, path):
     fx.save(path, {"a": array.T, "a.weight_scale": np.ones(1, "u1")}, metadata={"k": "v"})
-    wanted = {"a": array.T.astype(array.dtype.newbyteorder("=")), "a.weight_scale": np.ones(1, "u1")}
+    wanted = {
+        "a": array.T.astype(array.dtype.newbyteorder("=")),
+        "a.weight_scale": np.ones(1, "u1"),
+    }
     assert_same_tensors(read(path), wanted)
     assert_same_tensors(dict(fx.load(path)), wanted)
     assert fx.load(path).metadata == {"format": "pt", "k": "v"}

@@ -1,7 +1,6 @@
 """A conversion loses nothing, leaves nothing that only looks finished, and resumes."""
 
 import errno
-import json
 import os
 import shutil
 import signal
@@ -14,7 +13,7 @@ import numpy as np
 import pytest
 
 import floatx as fx
-from files import BF16, FP8, contents, copy_of, read, write
+from files import FP8, contents, copy_of, write
 from floatx.checkpoint import _convert, _outputs, _stream
 
 SHARDED = "fp8-block-ragged-sharded"
@@ -231,7 +230,7 @@ def test_a_cluster_with_a_worker_killed_midway(source, out, tmp_path):
 
     def sabotage():
         """The first worker to decode its third tensor dies with a shard half written."""
-        from floatx.checkpoint import _convert, _outputs
+        from floatx.checkpoint import _convert
 
         calls, decode = [], _outputs.dequantize
 

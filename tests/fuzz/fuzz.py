@@ -24,7 +24,7 @@ with atheris.instrument_imports(include=["floatx"]):
     import floatx as fx
     from floatx.checkpoint import _convert, _imatrix, _safetensors  # noqa: F401
 
-import files  # noqa: E402
+import files
 
 CAPS = ["-max_total_time=600", "-timeout=10", "-rss_limit_mb=1024", "-max_len=16384"]
 MOST_BYTES = 1 << 18
@@ -177,7 +177,9 @@ def main():
         for i, seed in enumerate(globals()[f"{parser}_seeds"](folder)):
             Path(corpus, f"seed-{i}").write_bytes(seed)
         mutator = {"custom_mutator": mutate_sketch} if parser == "safetensors" else {}
-        atheris.Setup([program, *CAPS, *options, corpus], lambda data: fuzz(data, folder), **mutator)
+        atheris.Setup(
+            [program, *CAPS, *options, corpus], lambda data: fuzz(data, folder), **mutator
+        )
         atheris.Fuzz()
 
 

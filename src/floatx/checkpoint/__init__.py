@@ -76,12 +76,13 @@ def convert(
         progress: Called now and then with the bytes done and the bytes in all.
     """
     from .._runtime import thread_count
+    from ._checkpoint import open_checkpoint
     from ._convert import carry_out
     from ._destination import Destination
     from ._plan import make_plan
 
     thread_count(threads)
-    checkpoint = load(source, allow_unscaled=allow_unscaled)
+    checkpoint = open_checkpoint(source, raw=False, allow_unscaled=allow_unscaled, as_model=True)
     plan = make_plan(checkpoint, destination, to=to, overrides=overrides, imatrix=imatrix)
     target = Destination(plan)
     if dry_run:

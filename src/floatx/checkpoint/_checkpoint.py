@@ -52,7 +52,11 @@ class Checkpoint(Mapping[str, Tensor]):
         return f"<checkpoint {str(path)!r} of {len(self)} tensors>"
 
 
-def open_checkpoint(path: str | os.PathLike[str], *, raw: bool, allow_unscaled: bool) -> Checkpoint:
+def open_checkpoint(
+    path: str | os.PathLike[str], *, raw: bool, allow_unscaled: bool, as_model: bool = False
+) -> Checkpoint:
+    """A lone file from `save` comes back as it went in, unless it is wanted `as_model`: then its
+    plain arrays, too, may be the codes and scales of some convention."""
     source = locate(path)
     files = list(source.shards.values())
     is_gguf = files[0].memory[:4] == _gguf.MAGIC or files[0].path.suffix.lower() == ".gguf"
@@ -73,16 +77,18 @@ def open_checkpoint(path: str | os.PathLike[str], *, raw: bool, allow_unscaled: 
         entries = _by_name(map(_safetensors.as_stored, stored.values()))
         return Checkpoint(source, files, entries, metadata)
 
-    is_saved = metadata.pop(_saved.KEY, None) is not None
-    config = None if is_saved and not source.whole_folder else _config.read_config(source.folder)
-    if is_saved:
-        found = [entry for tensors, strings in headers for entry in _saved.read(tensors, strings)]
-        dropped: list[str] = []
-    else:
-        settings = _config.quantisation(source.folder, config)
-        found, dropped = _conventions.interpret(
-            stored, settings, metadata, source.is_lone_shard, allow_unscaled
-        )
+    found = [entry for tensors, strings in headers for entry in _saved.read(tensors, strings)]
+    if metadata.pop(_saved.KEY, None) and not (as_model or source.whole_folder):
+        return Checkpoint(source, files, _by_name(found), metadata)
+
+    config = _config.read_config(source.folder)
+    settings = _config.quantisation(source.folder, config)
+    plain = {entry.name: entry.data for entry in found if not entry.make}
+    modules, dropped = _conventions.interpret(
+        plain, settings, metadata, source.is_lone_shard, allow_unscaled
+    )
+    position = {name: i for i, name in enumerate(stored)}
+    found = sorted([*(e for e in found if e.make), *modules], key=lambda e: position[e.data.name])
     return Checkpoint(source, files, _by_name(found), metadata, _config=config, _dropped=dropped)
 
 

@@ -75,16 +75,17 @@ def write(
 
 
 def read(tensors: list[Stored], metadata: Mapping[str, str]) -> list[Entry]:
-    if not tensors:
-        return []
+    """Whatever the metadata does not describe is as it is stored."""
+    entries = {tensor.name: _safetensors.as_stored(tensor) for tensor in tensors}
+    if not tensors or KEY not in metadata:
+        return list(entries.values())
     place = f"{tensors[0].file.path}: the metadata {KEY!r}"
-    description = parse_json(metadata.get(KEY, ""), place)
+    description = parse_json(metadata[KEY], place)
     if (version := description.get("version")) != VERSION:
         raise FormatError(f"{place} is of version {brief(version)}; this floatx reads {VERSION}")
     if not isinstance(described := description.get("tensors"), dict):
         raise FormatError(f"{place} lists no tensors")
 
-    entries = {tensor.name: _safetensors.as_stored(tensor) for tensor in tensors}
     known = formats()
 
     def take(name: str) -> Stored:

@@ -39,7 +39,7 @@ def interpret(
     is_lone_shard: bool,
     allow_unscaled: bool,
 ) -> tuple[list[Entry], list[str]]:
-    """The dense model's tensors, in the order of their bytes, and the names that it drops."""
+    """The dense model's tensors, and the names that it drops."""
     settings.allow("quant_method", *(method for c in _CONVENTIONS for method in c.METHODS))
     pool = Pool(stored, settings, metadata)
     for convention in _CONVENTIONS:
@@ -54,8 +54,7 @@ def interpret(
             raise FormatError(f"{error}. This is one shard of several; open the folder") from None
         raise
     _validate(entries)
-    position = {name: i for i, name in enumerate(stored)}
-    return sorted(entries, key=lambda entry: position[entry.data.name]), pool.dropped
+    return entries, pool.dropped
 
 
 def _unclaimed(pool: Pool, allow_unscaled: bool) -> Iterator[Entry]:
