@@ -7,7 +7,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def test_demo(capsys):
-    demo = runpy.run_path(EXAMPLES / "demo.py")
+    demo = runpy.run_path(str(EXAMPLES / "demo.py"))
     demo["SHAPES"].update(dict.fromkeys(demo["SHAPES"], (192, 300)))
     demo["main"]()
     assert "bit for bit" in capsys.readouterr().out
@@ -15,7 +15,7 @@ def test_demo(capsys):
 
 def test_smollm2_through_block_fp8(capsys):
     pytest.importorskip("transformers")
-    example = runpy.run_path(EXAMPLES / "smollm2_fp8.py")
+    example = runpy.run_path(str(EXAMPLES / "smollm2_fp8.py"))
     try:
         pytest.importorskip("huggingface_hub").model_info(example["MODEL"], timeout=10)
     except Exception as error:

@@ -216,8 +216,12 @@ def test_with_llama_cpp(tmp_path, rng, monkeypatch):
     exact = activations("f16")
     assert distance(activations("f16", "dat"), exact) < 1e-5
 
-    fx.convert("f16.gguf", "ours.gguf", to="q5_k", imatrix="i-f16.gguf")
-    assert 0 < distance(activations("ours"), exact) < 0.06
-    llama("quantize f16.gguf theirs.gguf q3_k_m 1")
-    fx.convert("theirs.gguf", "dense.gguf")
-    assert distance(activations("dense"), activations("theirs")) < 0.02
+    fx.convert("f16.gguf", "ours.gguf", to="q3_k", imatrix="i-f16.gguf")
+    llama("quantize --imatrix i-f16.gguf f16.gguf theirs.gguf q3_k_s 1")
+    assert formats("ours.gguf") == formats("theirs.gguf")
+    ours, theirs = activations("ours"), activations("theirs")
+    assert 0 < distance(ours, exact) < 1.5 * distance(theirs, exact)
+
+    # llama.cpp rounds activations to int8 for a quantised matrix, and that is all that differs.
+    fx.convert("theirs.gguf", "dense.gguf", to="float32")
+    assert distance(activations("dense"), theirs) < 0.2 * distance(theirs, exact)

@@ -97,7 +97,7 @@ def fuzz_safetensors(data, folder):
 
 
 def _drawn(sketch):
-    """The config and the file. A tensor is [dtype, shape], and its numbers or JSON if they count."""
+    """The config and the file. A tensor is [dtype, shape], then any numbers or JSON in it."""
     metadata = {key: json.dumps(value) for key, value in sketch["metadata"].items()}
     header, data = {"__metadata__": metadata}, b""
     for name, (code, shape, *content) in sketch["tensors"].items():
