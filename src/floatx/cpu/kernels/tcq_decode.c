@@ -22,23 +22,73 @@ FX_INLINE void load_levels(const uint8_t *block, int k, const double *pairs, int
 #endif
 }
 
+FX_INLINE void decode_group(const uint8_t *block, int k, const double *pairs, bool rotated,
+                            float *out) {
+    vf32 v[GROUP_VECTORS];
+    FX_UNROLL
+    for (int t = 0; t < FX_TCQ_GROUP; t += 16) load_levels(block, k, pairs, t, v + t / FX_LANES);
+    const float d = first_lane(load_f16(block));
+    FX_UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++) v[i] *= d;
+    if (!rotated) unrotate(v);
+    store_group(out, v);
+}
+
+#if FX_LANES == 16
+/* Vector i of b * z, which is what H takes. */
+FX_INLINE vf32 load_signed(const uint8_t *block, int k, const double *pairs, vf32 d, int i) {
+    vf32 levels;
+    load_levels(block, k, pairs, i * FX_LANES, &levels);
+    return levels * with_signs(d, fx_tcq_signs_b, i);
+}
+
+/* Look-ups keep the integer units busy and the rotation the vector units, but each is too long for
+ * a CPU to overlap with the other unaided. With registers for two groups, the second one's look-ups
+ * go between the first one's passes. PIN holds the compiler to that order. */
+#define PIN(vector) __asm__ volatile("" : "+v"(vector))
+
+FX_INLINE void decode_two_groups(const uint8_t *block, int k, const double *pairs, float *out) {
+    const uint8_t *next = block + FX_TCQ_BYTES(k);
+    const vf32 d = splat_f16(block), next_d = splat_f16(next);
+    vf32 first[GROUP_VECTORS], second[GROUP_VECTORS];
+    FX_UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++) first[i] = load_signed(block, k, pairs, d, i);
+    FX_UNROLL
+    for (int step = 0; step < 4 * GROUP_VECTORS; step++) {
+        const int pass = step / GROUP_VECTORS, i = step % GROUP_VECTORS;
+        first[i] = butterfly(first[i], 1 << pass);
+        PIN(first[i]);
+        if (step % 4) continue;
+        second[step / 4] = load_signed(next, k, pairs, next_d, step / 4);
+        PIN(second[step / 4]);
+    }
+    finish_hadamard(first, fx_tcq_signs_a);
+    store_group(out, first);
+    FX_UNROLL
+    for (int step = 0; step < 4 * GROUP_VECTORS; step++) {
+        const int pass = step / GROUP_VECTORS, i = step % GROUP_VECTORS;
+        second[i] = butterfly(second[i], 1 << pass);
+        PIN(second[i]);
+    }
+    finish_hadamard(second, fx_tcq_signs_a);
+    store_group(out + FX_TCQ_GROUP, second);
+}
+#endif
+
 FX_INLINE void decode_groups(fx_reader *reader, int n, float *out, int k) {
     const double *pairs = reader->tensor->side[FX_TCQ_PAIRS];
     const bool rotated = reader->tensor->parameter[FX_TCQ_ROTATED];
     const uint8_t *block = reader->row + (uint64_t)reader->col / FX_TCQ_GROUP * FX_TCQ_BYTES(k);
     fx_prefetch(reader, block, FX_TILE / FX_TCQ_GROUP * FX_TCQ_BYTES(k));
 
-    for (const float *end = out + n; out < end; out += FX_TCQ_GROUP, block += FX_TCQ_BYTES(k)) {
-        vf32 v[GROUP_VECTORS];
-        FX_UNROLL
-        for (int t = 0; t < FX_TCQ_GROUP; t += 16)
-            load_levels(block, k, pairs, t, v + t / FX_LANES);
-        const float d = first_lane(load_f16(block));
-        FX_UNROLL
-        for (int i = 0; i < GROUP_VECTORS; i++) v[i] *= d;
-        if (!rotated) unrotate(v);
-        store_group(out, v);
+#if FX_LANES == 16
+    if (n == 2 * FX_TCQ_GROUP && !rotated) {
+        decode_two_groups(block, k, pairs, out);
+        return;
     }
+#endif
+    for (const float *end = out + n; out < end; out += FX_TCQ_GROUP, block += FX_TCQ_BYTES(k))
+        decode_group(block, k, pairs, rotated, out);
 }
 
 void FX_KERNEL(fx_decode_tcq3)(fx_reader *reader, int n, float *out) {

@@ -33,19 +33,14 @@ FX_INLINE vf32 with_signs(vf32 x, const uint32_t signs[4], int i) {
     return negate_lanes(x, signs[i * FX_LANES / 32] >> i * FX_LANES % 32);
 }
 
-/* A pass of H within a vector. Multiplying by 1 or -1 is exact, so this is a sum or a difference.
- */
+/* A pass of H within a vector. The product with 1 or -1 is exact, so only the sum is rounded. */
 FX_INLINE vf32 butterfly(vf32 x, int h) {
     const vf32 sign = as_f32(as_u32(splat(1)) | lane_numbers() / h << 31);
     return h < FX_LANES ? fmadd(x, sign, exchange(x, h)) : x;
 }
 
-FX_INLINE void hadamard(vf32 *v, const uint32_t before[4], const uint32_t after[4]) {
-    FX_UNROLL
-    for (int i = 0; i < GROUP_VECTORS; i++) {
-        v[i] = with_signs(v[i], before, i);
-        v[i] = butterfly(butterfly(butterfly(butterfly(v[i], 1), 2), 4), 8);
-    }
+/* The passes of H between vectors, then r and the signs. */
+FX_INLINE void finish_hadamard(vf32 *v, const uint32_t after[4]) {
     FX_UNROLL
     for (int pass = 0; pass < __builtin_ctz(GROUP_VECTORS); pass++) {
         const int h = 1 << pass;
@@ -58,6 +53,15 @@ FX_INLINE void hadamard(vf32 *v, const uint32_t before[4], const uint32_t after[
     }
     FX_UNROLL
     for (int i = 0; i < GROUP_VECTORS; i++) v[i] *= with_signs(splat(FX_TCQ_R), after, i);
+}
+
+FX_INLINE void hadamard(vf32 *v, const uint32_t before[4], const uint32_t after[4]) {
+    FX_UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++) {
+        v[i] = with_signs(v[i], before, i);
+        v[i] = butterfly(butterfly(butterfly(butterfly(v[i], 1), 2), 4), 8);
+    }
+    finish_hadamard(v, after);
 }
 
 FX_INLINE void rotate(vf32 *v) { hadamard(v, fx_tcq_signs_a, fx_tcq_signs_b); }

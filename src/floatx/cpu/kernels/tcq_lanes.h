@@ -1,10 +1,10 @@
 /* The shuffles that the trellis kernels need beyond the lane vocabulary. Every int argument must be
  * known at compile time.
  *
- *     exchange(x, h)           lane l gets x[l ^ h], for a power of two h below FX_LANES
- *     load_pairs(table, index) the 8-byte entries that FX_LANES / 2 indices name (not with one
- * lane) deal(costs, k, hands)    deals 64 costs into 2^k hands: entry i of hand p is costs[(i * 2^k
- * + p) % 64]. A hand is FX_HAND(k) vectors.
+ *     exchange(x, h)            lane l gets x[l ^ h], for a power of two h below FX_LANES
+ *     load_pairs(table, index)  the 8-byte entries that FX_LANES / 2 indices name; vectors only
+ *     deal(costs, k, hands)     deals 64 costs into 2^k hands of FX_HAND(k) vectors each: entry i
+ *                               of hand p is costs[(i * 2^k + p) % 64]
  */
 #ifndef FLOATX_TCQ_LANES_H
 #define FLOATX_TCQ_LANES_H
@@ -26,14 +26,18 @@ FX_INLINE vf32 exchange(vf32 x, int h) {
     if (h == 2) return _mm512_permute_ps(x, 0x4E);
     return h == 4 ? _mm512_shuffle_f32x4(x, x, 0xB1) : _mm512_shuffle_f32x4(x, x, 0x4E);
 }
+/* In halves, as Zen 4 loads and merges those at twice the rate. */
 FX_INLINE vf32 load_pairs(const double *table, const size_t *index) {
-    __m512d two[4];
+    __m256d halves[2];
     FX_UNROLL
-    for (int i = 0; i < 4; i++)
-        two[i] = _mm512_mask_broadcastsd_pd(_mm512_set1_pd(table[index[2 * i]]), 0xAA,
-                                            _mm_load_sd(table + index[2 * i + 1]));
-    return (vf32)_mm512_mask_blend_pd(0xF0, _mm512_mask_blend_pd(0xCC, two[0], two[1]),
-                                      _mm512_mask_blend_pd(0xCC, two[2], two[3]));
+    for (int h = 0; h < 2; h++, index += 4) {
+        halves[h] = _mm256_broadcast_sd(table + index[0]);
+        FX_UNROLL
+        for (int i = 1; i < 4; i++)
+            halves[h] =
+                _mm256_mask_broadcastsd_pd(halves[h], 1 << i, _mm_load_sd(table + index[i]));
+    }
+    return (vf32)_mm512_insertf64x4(_mm512_castpd256_pd512(halves[0]), halves[1], 1);
 }
 FX_INLINE vf32 every_nth(vf32 a, vf32 b, int n, int first) {
     return _mm512_permutex2var_ps(a, raw(lane_numbers() * n + first), b);
