@@ -7,11 +7,11 @@ enum { BRANCHES = 1 << K, STATES = 64 << K };
 
 static void search_group(const float *restrict y, const float *restrict levels,
                          uint16_t *restrict states) {
-    union {
+    _Alignas(64) union {
         float value[STATES];
         int32_t order[STATES];
     } survivors = {0}, costs;
-    int32_t decisions[128][64];
+    _Alignas(64) uint8_t decisions[128][64];
     for (int t = 0; t < 128; t++) {
         for (int first = 0; first < STATES; first += 64)
             for (int g = 0; g < 64; g++) {
@@ -25,7 +25,7 @@ static void search_group(const float *restrict y, const float *restrict levels,
                 best = cost < least ? p : best;
                 least = cost < least ? cost : least;
             }
-            survivors.order[h] = least, decisions[t][h] = best;
+            survivors.order[h] = least, decisions[t][h] = (uint8_t)best;
         }
     }
     int h = 0;
