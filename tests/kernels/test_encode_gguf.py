@@ -22,9 +22,9 @@ every_type = pytest.mark.parametrize("name", TYPES)
 
 
 @cache
-def real_weights():
-    vectors = np.load(DATA / "encoding" / "weights.npz")
-    return vectors["weights"].astype(np.float32), vectors["importance"]
+def real_weights(matrix="weights"):
+    vectors = np.load(DATA / "encoding" / ("weights.npz" if matrix == "weights" else "untuned.npz"))
+    return vectors[matrix].astype(np.float32), vectors["importance"]
 
 
 def encoded(x, name, importance=None, **options):
@@ -67,14 +67,14 @@ def test_without_importance_the_bytes_are_the_gguf_packages(isa, name, rng):
 
 
 @pytest.mark.skipif(EMULATED, reason="the bytes are those of the scalar code, as tested below")
+@pytest.mark.parametrize("matrix", ["weights", "minilm", "heavy_tails"])
 @every_type
-def test_error_is_below_upstreams(name):
-    x, importance = real_weights()
-    assert error(x, name, importance) < UPSTREAM_ERROR[name]["weighted"] * (
-        0.97 if name == "iq2_xxs" else 1
-    )
+def test_error_is_below_upstreams(name, matrix):
+    x, importance = real_weights(matrix)
+    upstream = UPSTREAM_ERROR[name][matrix]
+    assert error(x, name, importance) < upstream["weighted"] * (0.97 if name == "iq2_xxs" else 1)
     if name not in (*DIRECT, "iq2_xxs"):
-        assert error(x, name) < UPSTREAM_ERROR[name]["plain"]
+        assert error(x, name) < upstream["plain"]
 
 
 @every_type

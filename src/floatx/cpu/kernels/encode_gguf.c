@@ -27,7 +27,7 @@ static const encoder encoders[FX_FORMAT_COUNT] = {
     ENCODER(q5_k,    NULL,               five_bits,         32, {0, 63, 1},     true,  {32, 0.9f, 1.08f}, {16, 0.97f, 1.1f}, 4, 1, 0.1f, 0),
     ENCODER(q6_k,    NULL,               signed_six_bits,   16, {-128, 127, 1}, false, {16, 0.78f, 1.03f}, {8, 1, 1.1f}, 2, 1, 0.1f, 0),
     ENCODER(iq4_nl,  NULL,               iq4_without_lift,  32, {1, 1, 1},      false, {24, 0.8f, 1.2f}, {0, 1, 1}, 1, 1, 0.1f, 0),
-    ENCODER(iq4_xs,  NULL,               iq4_without_lift,  32, {-32, 31, 1},   false, {24, 0.8f, 1.2f}, {8, 0.97f, 1.1f}, 4, 1, 0.1f, 0),
+    ENCODER(iq4_xs,  NULL,               iq4_without_lift,  32, {-32, 31, 1},   false, {6, 0.93f, 1.14f}, {2, 0.98f, 1.04f}, 1, 0, 0.1f, 0),
     ENCODER(iq2_k,   NULL,               iq2,               16, {-8, 7, 1},     false, {16, 0.7f, 1.6f}, {16, 0.85f, 1.15f}, 4, 2, 0.1f, 0),
     ENCODER(iq3_k,   NULL,               iq3,               16, {-31, 31, 2},   false, {24, 0.75f, 1.3f}, {16, 0.95f, 1.15f}, 4, 1, 0.1f, 0),
     ENCODER(iq4_k,   NULL,               iq4,               16, {-32, 31, 1},   false, {32, 0.8f, 1.15f}, {16, 0.97f, 1.15f}, 4, 1, 0.1f, 0),

@@ -50,13 +50,20 @@ FX_INLINE void fx_add_value(fx_sums *sums, vf32 w, vf32 v, vf32 r) {
     sums->v += wv;
 }
 
+/* The two sums that give the best scale for some codes, xv / vv. */
+typedef struct {
+    vf32 xv, vv;
+} fx_products;
+
 /* What codes can stand for. */
 typedef struct fx_alphabet fx_alphabet;
 struct fx_alphabet {
-    /* Finds the codes that come nearest to the values, and stores them unless `codes` is NULL. */
+    /* Finds the codes that come nearest to the values. Stores them, or sums if `codes` is NULL. */
     fx_sums (*round)(const fx_alphabet *, fx_sub_block, const fx_line *, vu32 *codes);
     float lowest, highest; /* levels */
     float lift;            /* what a sub-block's flag adds to its levels; 0 without flags */
+    /* Optional: a quicker `round` for trial scales, which may pick the second nearest code. */
+    fx_products (*round_roughly)(fx_sub_block, vf32 scale);
 };
 
 #define FX_ALPHABETS(X)                                                                        \

@@ -146,5 +146,5 @@ static fx_sums round_to_iq3_xxs(const fx_alphabet *alphabet, fx_sub_block sub, c
     return round_to_grid(g, 0.25f, sub, line->scale, codes);
 }
 
-const fx_alphabet FX_ALPHABET(iq2_xxs) = {round_to_iq2_xxs, -43 * 0.125f, 43 * 0.125f, 0};
-const fx_alphabet FX_ALPHABET(iq3_xxs) = {round_to_iq3_xxs, -62 * 0.25f, 62 * 0.25f, 0};
+const fx_alphabet FX_ALPHABET(iq2_xxs) = {round_to_iq2_xxs, -43 * 0.125f, 43 * 0.125f, 0, NULL};
+const fx_alphabet FX_ALPHABET(iq3_xxs) = {round_to_iq3_xxs, -62 * 0.25f, 62 * 0.25f, 0, NULL};

@@ -15,21 +15,23 @@ static fx_sums round_evenly(const fx_alphabet *alphabet, fx_sub_block sub, const
         const vf32 x = sub.x[i] + min;
         const vf32 sum = minimum(maximum(fmadd(x, inverse, splat(FX_ROUNDER)), lowest), highest);
         const vf32 v = sum - FX_ROUNDER;
-        fx_add_value(&sums, sub.w[i], v, fmadd(-scale, v, x));
-        if (codes) codes[i] = as_u32(sum) - as_u32(lowest);
+        if (codes)
+            codes[i] = as_u32(sum) - as_u32(lowest);
+        else
+            fx_add_value(&sums, sub.w[i], v, fmadd(-scale, v, x));
     }
     return sums;
 }
 
-const fx_alphabet FX_ALPHABET(two_bits) = {round_evenly, 0, 3, 0};
-const fx_alphabet FX_ALPHABET(four_bits) = {round_evenly, 0, 15, 0};
-const fx_alphabet FX_ALPHABET(five_bits) = {round_evenly, 0, 31, 0};
-const fx_alphabet FX_ALPHABET(signed_three_bits) = {round_evenly, -4, 3, 0};
-const fx_alphabet FX_ALPHABET(signed_four_bits) = {round_evenly, -8, 7, 0};
-const fx_alphabet FX_ALPHABET(signed_five_bits) = {round_evenly, -16, 15, 0};
-const fx_alphabet FX_ALPHABET(signed_six_bits) = {round_evenly, -32, 31, 0};
+const fx_alphabet FX_ALPHABET(two_bits) = {round_evenly, 0, 3, 0, NULL};
+const fx_alphabet FX_ALPHABET(four_bits) = {round_evenly, 0, 15, 0, NULL};
+const fx_alphabet FX_ALPHABET(five_bits) = {round_evenly, 0, 31, 0, NULL};
+const fx_alphabet FX_ALPHABET(signed_three_bits) = {round_evenly, -4, 3, 0, NULL};
+const fx_alphabet FX_ALPHABET(signed_four_bits) = {round_evenly, -8, 7, 0, NULL};
+const fx_alphabet FX_ALPHABET(signed_five_bits) = {round_evenly, -16, 15, 0, NULL};
+const fx_alphabet FX_ALPHABET(signed_six_bits) = {round_evenly, -32, 31, 0, NULL};
 /* Without -128, whose sign some dot products cannot flip. */
-const fx_alphabet FX_ALPHABET(signed_eight_bits) = {round_evenly, -127, 127, 0};
+const fx_alphabet FX_ALPHABET(signed_eight_bits) = {round_evenly, -127, 127, 0, NULL};
 
 /* ---- Tables ----
  *
@@ -55,11 +57,11 @@ FX_INLINE vf32 lookup(const float *table, int n, vu32 index) {
 
 FX_INLINE fx_sums round_to_table(level_table table, fx_sub_block sub, const fx_line *line,
                                  vu32 *codes) {
-    float below[64] = {0}, above[64] = {0}, between[64] = {0};
+    float levels[64] = {0}, between[64] = {0};
     FX_UNROLL
-    for (int k = 0; k < table.n - 1; k++) {
-        below[k] = table.levels[k] - table.origin, above[k] = table.levels[k + 1] - table.origin;
-        between[k] = (below[k] + above[k]) / 2;
+    for (int k = 0; k < table.n; k++) {
+        levels[k] = table.levels[k] - table.origin;
+        if (k) between[k - 1] = (levels[k - 1] + levels[k]) / 2;
     }
 
     const vf32 scale = line->scale, inverse = inverse_or_zero(scale);
@@ -72,10 +74,32 @@ FX_INLINE fx_sums round_to_table(level_table table, fx_sub_block sub, const fx_l
                                ? fmadd(splat(table.bend), absolute(inside), splat(table.slope))
                                : splat(table.slope);
         const vu32 k = as_u32(fmadd(inside, slope, splat(table.centre)) + FX_ROUNDER);
-        const vmask up = less(lookup(between, table.n, k), t);
-        const vf32 v = choose(up, lookup(above, table.n, k), lookup(below, table.n, k)) + lift;
-        fx_add_value(&sums, sub.w[i], v, fmadd(-scale, v, sub.x[i]));
-        if (codes) codes[i] = choose_u32(up, k + 1, k) & 255;
+        const vu32 code = choose_u32(less(lookup(between, table.n, k), t), k + 1, k);
+        const vf32 v = lookup(levels, table.n, code) + lift;
+        if (codes)
+            codes[i] = code & 255;
+        else
+            fx_add_value(&sums, sub.w[i], v, fmadd(-scale, v, sub.x[i]));
+    }
+    return sums;
+}
+
+/* For IQ4's levels such a curve is good to a few hundredths, so it can name a level by itself. It
+ * turns back at |t| = 195, beyond the reach of any trial. */
+static fx_products round_roughly_to_iq4(fx_sub_block sub, vf32 scale) {
+    float levels[16];
+    FX_UNROLL
+    for (int k = 0; k < 16; k++) levels[k] = fx_iq4_levels[k];
+
+    const vf32 inverse = inverse_or_zero(scale);
+    const vf32 slope = 0.08972f * inverse, bend = -0.00023f * inverse * absolute(inverse);
+    fx_products sums = {0};
+    for (int i = 0; i < sub.n; i++) {
+        const vf32 x = sub.x[i];
+        const vf32 place = fmadd(x, fmadd(bend, absolute(x), slope), splat(7.88f));
+        const vf32 v = lookup_f32(levels, (vu32)round_to_i32(clamp(place, 0, 15)));
+        const vf32 wv = sub.w[i] * v;
+        sums.xv = fmadd(wv, x, sums.xv), sums.vv = fmadd(wv, v, sums.vv);
     }
     return sums;
 }
@@ -93,9 +117,10 @@ ROUND_TO_TABLE(iq4, 16, 0, 7.344f, 0.08985f, -0.0002316f)
 ROUND_TO_TABLE(iq5, 32, 0, 15.42f, 0.179f, -0.0004368f)
 ROUND_TO_TABLE(iq6, 64, -5, 30.63f, 0.3732f, -0.0009744f)
 
-const fx_alphabet FX_ALPHABET(iq2) = {round_to_iq2, -31, 17, FX_IQ2_LIFT};
-const fx_alphabet FX_ALPHABET(iq3) = {round_to_iq3, -63, 47, FX_IQ3_LIFT};
-const fx_alphabet FX_ALPHABET(iq4) = {round_to_iq4, -127, 113, FX_IQ4_LIFT};
-const fx_alphabet FX_ALPHABET(iq4_without_lift) = {round_to_iq4, -127, 113, 0};
-const fx_alphabet FX_ALPHABET(iq5) = {round_to_iq5, -126, 121, FX_IQ5_LIFT};
-const fx_alphabet FX_ALPHABET(iq6) = {round_to_iq6, -127, 121, FX_IQ6_LIFT};
+const fx_alphabet FX_ALPHABET(iq2) = {round_to_iq2, -31, 17, FX_IQ2_LIFT, NULL};
+const fx_alphabet FX_ALPHABET(iq3) = {round_to_iq3, -63, 47, FX_IQ3_LIFT, NULL};
+const fx_alphabet FX_ALPHABET(iq4) = {round_to_iq4, -127, 113, FX_IQ4_LIFT, NULL};
+const fx_alphabet FX_ALPHABET(iq4_without_lift) = {round_to_iq4, -127, 113, 0,
+                                                   round_roughly_to_iq4};
+const fx_alphabet FX_ALPHABET(iq5) = {round_to_iq5, -126, 121, FX_IQ5_LIFT, NULL};
+const fx_alphabet FX_ALPHABET(iq6) = {round_to_iq6, -127, 121, FX_IQ6_LIFT, NULL};

@@ -4,6 +4,7 @@
  *    in the scale, a `fit`. Keep the few fits with the lowest vertices.
  * 2. Try block scales d. The parabolas tell what each would cost, with no more rounding of values.
  * 3. Round each sub-block at the scales d * s that lie nearest its fits, and keep the best s.
+ *    With `n_neighbours` at 0, the parabola alone decides; that is for one fit and no minimum.
  * 4. Fit d to all of those codes by least squares, and round once more.
  *
  * Formats with a minimum do the same in two dimensions. */
@@ -146,6 +147,17 @@ FX_INLINE fit fit_scale_and_min(const part *p, fx_line line, fx_sums sums) {
                  maximum(fmadd(-coupling, sums.v, p->w), splat(0)), coupling};
 }
 
+FX_INLINE fit fit_near(const fx_search *search, const part *p, fx_line line) {
+    if (search->alphabet->round_roughly) {
+        const fx_products sums = search->alphabet->round_roughly(p->values, line.scale);
+        line.scale = quotient(sums.xv, sums.vv);
+        const vf32 error = fmadd(-line.scale, sums.xv, p->wxx);
+        return (fit){.line = line, .error = error, .curvature = sums.vv};
+    }
+    const fx_sums sums = round_part(search, p, line, NULL);
+    return search->has_min ? fit_scale_and_min(p, line, sums) : fit_scale(line, sums);
+}
+
 FX_INLINE void keep_better(fit *best, const fit *f) {
     const vmask better = less(f->error, best->error);
     best->line.scale = choose(better, f->line.scale, best->line.scale);
@@ -166,8 +178,7 @@ static fit find_fits(const fx_search *search, part *p) {
     for (int t = 0, heat = 0; t < search->reach.n; t++) {
         const fx_line line = search->has_min ? trial_line_with_min(search, extent, t)
                                              : trial_line(search, extent, t);
-        const fx_sums sums = round_part(search, p, line, NULL);
-        const fit f = search->has_min ? fit_scale_and_min(p, line, sums) : fit_scale(line, sums);
+        const fit f = fit_near(search, p, line);
         if (t < search->n_kept)
             p->kept[heat] = f;
         else
@@ -241,11 +252,17 @@ FX_INLINE fx_line line_of(block_scales b, const choice *c) {
     return (fx_line){b.d * c->s, c->lift, b.dmin * c->m};
 }
 
+/* Takes the one fit at its word, and reads the sums off its parabola. */
+static choice foretell_integers(const fx_search *search, const fit *f, block_scales b) {
+    const storable near = storable_near(search, f, b, inverses(b));
+    const vf32 rv = f->curvature * fmadd(-b.d, near.s, f->line.scale);
+    return (choice){.s = near.s, .lift = f->line.lift, .sums = {.rv = rv, .vv = f->curvature}};
+}
+
 /* For each fit, tries the `n_neighbours` values of s that lie nearest. */
 static choice choose_integers(const fx_search *search, const part *p, block_scales b) {
     const block_scales inverse = inverses(b);
     choice best = {.sums.rr = search->s.step == 1 ? p->wxx : splat(NO_FIT)}; /* s = 0, if allowed */
-    ;
     for (const fit *f = p->kept; f < p->kept + search->n_kept; f++) {
         const storable near = storable_near(search, f, b, inverse);
         const vf32 step =
@@ -316,7 +333,9 @@ void fx_search_block(const fx_search *search, int n, vf32 *x, vf32 *importance, 
 
     block_scales b = find_block_scales(search, parts, n_parts, largest);
     choice choices[FX_MAX_SUB_BLOCKS];
-    for (int j = 0; j < n_parts; j++) choices[j] = choose_integers(search, &parts[j], b);
+    for (int j = 0; j < n_parts; j++)
+        choices[j] = search->n_neighbours ? choose_integers(search, &parts[j], b)
+                                          : foretell_integers(search, parts[j].kept, b);
     b = refit(parts, choices, n_parts, b);
 
     for (int j = 0; j < n_parts; j++) {
