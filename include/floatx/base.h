@@ -12,7 +12,7 @@ typedef unsigned int uint32_t;
 typedef long long int64_t;
 typedef unsigned long long uint64_t;
 #define FX_INLINE static __device__ __forceinline__
-#define FX_TABLE static __device__ const __align__(16)
+#define FX_TABLE static __device__ constexpr __align__(16)
 #define FX_UNROLL _Pragma("unroll")
 #else
 #include <stdbool.h>
@@ -22,6 +22,9 @@ typedef unsigned long long uint64_t;
 #define FX_INLINE static inline __attribute__((always_inline, unused))
 #define FX_TABLE static const __attribute__((aligned(64), unused))
 #define FX_UNROLL _Pragma("GCC unroll 64")
+/* For arithmetic on single numbers in code that CUDA shares. There it is a type of its own, which
+ * keeps subnormals. */
+typedef float fx_float;
 #endif
 
 #define FX_MIN(a, b) ((a) < (b) ? (a) : (b))

@@ -28,28 +28,36 @@ FX_INLINE int64_t fx_stored_row(const fx_tensor *t, int64_t number) {
     return t->parameter[FX_FIRST_ROW] + fx_locate_row(t, number).first_scale;
 }
 
-FX_INLINE uint32_t fx_word_at(const void *words, int64_t i) {
+#if FX_LANES == 1
+FX_INLINE uint32_t fx_word_from(const void *p) { return load_u32(p); }
+FX_INLINE uint32_t fx_halfword_from(const void *p) { return load_u16(p); }
+FX_INLINE fx_float fx_first_lane(vf32 x) { return x; }
+#else
+FX_INLINE uint32_t fx_word_from(const void *p) {
     uint32_t word;
-    memcpy(&word, (const uint8_t *)words + 4 * i, 4);
+    memcpy(&word, p, 4);
     return word;
 }
+FX_INLINE uint32_t fx_halfword_from(const void *p) {
+    uint16_t half;
+    memcpy(&half, p, 2);
+    return half;
+}
+FX_INLINE fx_float fx_first_lane(vf32 x) { return x[0]; }
+#endif
 
-FX_INLINE float fx_first_lane(vf32 x) {
-    float first;
-    memcpy(&first, &x, 4);
-    return first;
+FX_INLINE uint32_t fx_word_at(const void *words, int64_t i) {
+    return fx_word_from((const uint8_t *)words + 4 * i);
 }
 
-FX_INLINE float fx_float_at(const void *floats, int64_t i) {
+FX_INLINE fx_float fx_float_at(const void *floats, int64_t i) {
     return fx_first_lane(as_f32(splat_u32(fx_word_at(floats, i))));
 }
 
 /* The scale is float32, float16 or bfloat16. */
-FX_INLINE float fx_scale_at(const fx_tensor *t, int64_t i) {
+FX_INLINE fx_float fx_scale_at(const fx_tensor *t, int64_t i) {
     if (t->scale.format == FX_float32) return fx_float_at(t->scale.data, i);
-    uint16_t half;
-    memcpy(&half, t->scale.data + 2 * i, 2);
-    const vu32 bits = splat_u32(half);
+    const vu32 bits = splat_u32(fx_halfword_from(t->scale.data + 2 * i));
     return fx_first_lane(t->scale.format == FX_float16 ? from_f16(bits) : as_f32(bits << 16));
 }
 
@@ -87,7 +95,7 @@ FX_INLINE int fx_gptq_zero(const fx_tensor *t, int64_t row, int64_t group) {
     return (int)(word >> (row * bits & 31)) & mask;
 }
 
-FX_INLINE float fx_gptq_value(const fx_tensor *t, int64_t row, int64_t col) {
+FX_INLINE fx_float fx_gptq_value(const fx_tensor *t, int64_t row, int64_t col) {
     const int64_t height = t->parameter[FX_HEIGHT], group = fx_column_group(t, col);
     const int code = fx_field(t->data, row, height, (int)t->parameter[FX_BITS], col);
     return (float)(code - fx_gptq_zero(t, row, group)) * fx_scale_at(t, group * height + row);
@@ -107,7 +115,7 @@ FX_INLINE int fx_awq_zero(const fx_tensor *t, int64_t row, int64_t group) {
     return fx_awq_field(t, t->side[FX_ZEROS], row, group);
 }
 
-FX_INLINE float fx_awq_value(const fx_tensor *t, int64_t row, int64_t col) {
+FX_INLINE fx_float fx_awq_value(const fx_tensor *t, int64_t row, int64_t col) {
     const int64_t group = col / t->run;
     const int level = fx_awq_field(t, t->data, row, col) - fx_awq_zero(t, row, group);
     return (float)level * fx_scale_at(t, group * t->parameter[FX_HEIGHT] + row);
@@ -122,7 +130,7 @@ FX_INLINE int fx_packed_int_zero(const fx_tensor *t, int64_t row, int64_t group)
     return fx_field(t->side[FX_ZEROS], group, t->parameter[FX_PACKED_INT_GROUPS], bits, row);
 }
 
-FX_INLINE float fx_packed_int_value(const fx_tensor *t, int64_t row, int64_t col) {
+FX_INLINE fx_float fx_packed_int_value(const fx_tensor *t, int64_t row, int64_t col) {
     const int bits = (int)t->parameter[FX_BITS];
     const int64_t group = fx_column_group(t, col);
     const int code = fx_field(t->data, row * fx_stream_words(t->cols, bits), 1, bits, col);
@@ -133,15 +141,15 @@ FX_INLINE float fx_packed_int_value(const fx_tensor *t, int64_t row, int64_t col
 /* ---- bnb4: the flattened matrix, high nibble first, with a scale to each `run` values whatever
  * rows they are in. Nested scales are themselves codes, of one byte. ---- */
 
-FX_INLINE float fx_bnb4_scale(const fx_tensor *t, int64_t block) {
+FX_INLINE fx_float fx_bnb4_scale(const fx_tensor *t, int64_t block) {
     if (!t->side[FX_BNB4_NESTED_LEVELS]) return fx_float_at(t->scale.data, block);
     const int64_t nest = block / t->parameter[FX_BNB4_NESTED_RUN];
-    const float product = fx_float_at(t->side[FX_BNB4_NESTED_LEVELS], t->scale.data[block]) *
-                          fx_float_at(t->side[FX_BNB4_NESTED_SCALES], nest);
+    const fx_float product = fx_float_at(t->side[FX_BNB4_NESTED_LEVELS], t->scale.data[block]) *
+                             fx_float_at(t->side[FX_BNB4_NESTED_SCALES], nest);
     return product + fx_float_at(t->side[FX_BNB4_NESTED_OFFSET], 0); /* not fused */
 }
 
-FX_INLINE float fx_bnb4_value(const fx_tensor *t, int64_t row, int64_t col) {
+FX_INLINE fx_float fx_bnb4_value(const fx_tensor *t, int64_t row, int64_t col) {
     const int64_t i = row * t->cols + col;
     const int code = t->data[i >> 1] >> (i & 1 ? 0 : 4) & 15;
     return fx_float_at(t->side[FX_BNB4_LEVELS], code) * fx_bnb4_scale(t, i / t->run);
@@ -151,7 +159,7 @@ FX_INLINE float fx_bnb4_value(const fx_tensor *t, int64_t row, int64_t col) {
 
 #define FX_BNB8_STEP (1.0f / 127.0f)
 
-FX_INLINE float fx_bnb8_value(const fx_tensor *t, int64_t row, int64_t col) {
+FX_INLINE fx_float fx_bnb8_value(const fx_tensor *t, int64_t row, int64_t col) {
     return (float)(int8_t)t->data[row * t->cols + col] * fx_scale_at(t, row) * FX_BNB8_STEP;
 }
 
@@ -165,9 +173,9 @@ FX_INLINE int64_t fx_mxfp4_transposed_start(const fx_tensor *t, int64_t row) {
     return (row - within) * t->cols + within;
 }
 
-FX_INLINE float fx_mxfp4_transposed_value(const fx_tensor *t, int64_t row, int64_t col) {
+FX_INLINE fx_float fx_mxfp4_transposed_value(const fx_tensor *t, int64_t row, int64_t col) {
     const int64_t i = fx_mxfp4_transposed_start(t, row) + col * t->parameter[FX_HEIGHT];
-    const float level = fx_e2m1_values[t->data[i >> 1] >> 4 * (i & 1) & 15];
+    const fx_float level = fx_e2m1_values[t->data[i >> 1] >> 4 * (i & 1) & 15];
     return level * fx_first_lane(e8m0fnu_value(splat_u32(t->scale.data[i >> 5])));
 }
 

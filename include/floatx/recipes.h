@@ -38,7 +38,7 @@ FX_INLINE vf32 round_to_e4m3fn(vf32 x) { return e4m3fn_value(e4m3fn_code(x, true
 
 /* `amax` is finite and not negative. `global` matters to the two block rules of NVFP4 only. */
 FX_INLINE fx_block_scale block_scale(fx_scale_rule rule, vf32 amax, fx_format element,
-                                     float global) {
+                                     fx_float global) {
     const float largest = fx_largest_element(element);
     const vf32 ordinary = maximum(amax, splat(largest * 0x1p-126f));
     const vf32 tensor_amax = maximum(amax, splat(0x1p-105f));

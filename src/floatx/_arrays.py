@@ -1,7 +1,9 @@
-"""Views other libraries' arrays as NumPy's, and gives results back in kind."""
+"""Views other libraries' arrays as NumPy's, or on a GPU CuPy's, and gives results back in kind."""
 
+import functools
+import importlib
 import sys
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +14,7 @@ from ._dtypes import FLOATS, DType, dtype_name
 Array: TypeAlias = np.ndarray[Any, Any]
 
 _DLPACK_HOST_DEVICES = (1, 3)  # ordinary and pinned memory
+_DLPACK_CUDA_DEVICES = (2, 13)  # ordinary and managed memory
 _DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
 _DLPACK_BYTES = {
     (10, 8, 1): "float8_e4m3fn",
@@ -23,6 +26,33 @@ _DLPACK_BYTES = {
 }
 
 
+_HOST_TYPES = (np.ndarray, np.generic)
+
+
+@functools.cache
+def cuda() -> ModuleType:
+    """The CUDA back end. Importing it imports CuPy."""
+    return importlib.import_module(".cuda", __package__)
+
+
+def on_host(array: Array) -> bool:
+    return isinstance(array, _HOST_TYPES)
+
+
+def gpu_of(value: Any) -> int | None:
+    """The number of the CUDA device that holds an array of any library, or None."""
+    if on_host(value):
+        return None
+    if is_torch(value):
+        return value.device.index if value.is_cuda else None
+    if _is_cupy(value):
+        return value.data.device_id
+    if not hasattr(value, "__dlpack_device__"):
+        return None
+    device_type, number = value.__dlpack_device__()
+    return number if device_type in _DLPACK_CUDA_DEVICES else None
+
+
 def is_torch(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
@@ -32,8 +62,10 @@ def as_array(value: Any, name: str) -> Array:
     """`value` as an array, sharing its memory if it has any. `name` is for errors."""
     if type(value) is np.ndarray:
         return value
-    if is_torch(value) and value.is_cpu:
+    if is_torch(value) and (value.is_cpu or value.is_cuda):
         return _from_torch(value, name)
+    if _is_cupy(value):
+        return value
     if hasattr(value, "mask") and isinstance(value, np.ndarray):
         raise TypeError(f"{name} is a masked array; fill it first, as floatx would ignore the mask")
     if isinstance(value, (np.ndarray, np.generic, list, tuple, range, int, float)):
@@ -54,6 +86,13 @@ def like(model: object, array: Array) -> Any:
         return array
     torch = sys.modules["torch"]
     name = dtype_name(array.dtype)
+    if not on_host(array):
+        if min(array.strides, default=0) < 0:
+            raise ValueError("PyTorch cannot view an array whose rows run backwards")
+        with array.device:  # type: ignore[attr-defined]
+            if name not in FLOATS:
+                return torch.from_dlpack(array)
+            return torch.from_dlpack(array.view(f"i{array.itemsize}")).view(getattr(torch, name))
     if name not in FLOATS or name == "float32":
         return torch.from_numpy(array)
     return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, name))
@@ -65,14 +104,34 @@ def native(array: Array) -> Array:
 
 
 def contiguous(array: Array) -> Array:
-    """`array` in C order and this machine's byte order; a copy only if need be."""
-    return native(array if array.flags.c_contiguous else array.copy())
+    """`array` in C order and this machine's byte order, and on a GPU aligned too.
+
+    It is a copy only if need be.
+    """
+    if on_host(array):
+        return native(array if array.flags.c_contiguous else array.copy())
+    return array if is_contiguous(array) else cuda().namespace.copy(array)
+
+
+def is_contiguous(array: Array) -> bool:
+    """Whether `contiguous` would return `array` itself."""
+    in_order = array.flags.c_contiguous and array.dtype.isnative
+    return in_order and (on_host(array) or cuda().namespace.is_aligned(array))
+
+
+def is_writable(array: Array) -> bool:
+    return array.flags.writeable if on_host(array) else cuda().exchange.is_writable(array)
 
 
 def has_contiguous_rows(array: Array) -> bool:
     """Whether kernels can read `array` where it lies."""
     in_order = array.ndim == 0 or array.shape[-1] < 2 or array.strides[-1] == array.itemsize
     return in_order and array.dtype.isnative
+
+
+def _is_cupy(value: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(value, cupy.ndarray)
 
 
 def _dtype_named(name: str) -> DType:
@@ -83,25 +142,43 @@ def _from_torch(tensor: Any, name: str) -> Array:
     """Through .numpy() rather than DLPack, as it also stops the storage from being resized."""
     torch = sys.modules["torch"]
     try:
+        if tensor.is_cuda:
+            return _from_cuda_tensor(tensor.detach().resolve_neg())
         if tensor.dtype is torch.float32 or not tensor.dtype.is_floating_point:
             return tensor.numpy(force=True)
-        dtype = str(tensor.dtype).removeprefix("torch.").replace("float4_e2m1fn_x2", "uint8")
         bits = tensor.detach().resolve_neg().view(getattr(torch, f"int{8 * tensor.element_size()}"))
-        return bits.numpy().view(_dtype_named(dtype))
+        return bits.numpy().view(_dtype_of(tensor))
     except (TypeError, RuntimeError) as error:
         raise TypeError(f"{name} is a kind of tensor that floatx cannot read: {error}") from None
 
 
+def _from_cuda_tensor(tensor: Any) -> Array:
+    """No stream need wait for another, as verbs run on PyTorch's."""
+    dtype = _dtype_of(tensor)
+    strides = tuple(dtype.itemsize * stride for stride in tensor.stride())
+    return cuda().exchange.view_of(
+        tensor.data_ptr(), tuple(tensor.shape), strides, dtype, tensor.device.index, tensor
+    )
+
+
+def _dtype_of(tensor: Any) -> DType:
+    return _dtype_named(
+        str(tensor.dtype).removeprefix("torch.").replace("float4_e2m1fn_x2", "uint8")
+    )
+
+
 def _from_dlpack(value: Any, name: str) -> Array:
-    device_type, _ = value.__dlpack_device__()
-    if device_type not in _DLPACK_HOST_DEVICES:
+    device_type, device = value.__dlpack_device__()
+    on_gpu = device_type in _DLPACK_CUDA_DEVICES
+    if not on_gpu and device_type not in _DLPACK_HOST_DEVICES:
         raise TypeError(
             f"{name} is on a device that floatx does not support (DLPack {device_type})"
         )
+    order = {"stream": cuda().exchange.dlpack_stream(device)} if on_gpu else {}
     try:
-        capsule = value.__dlpack__(max_version=(1, 1))
+        capsule = value.__dlpack__(max_version=(1, 1), **order)
     except TypeError:  # a producer from before DLPack 1.0
-        capsule = value.__dlpack__()
+        capsule = value.__dlpack__(**order)
     tensor = _dlpack.describe(capsule)
 
     code, bits, lanes = tensor["dtype"]
@@ -111,6 +188,11 @@ def _from_dlpack(value: Any, name: str) -> Array:
         dtype = _dtype_named(_DLPACK_BYTES[tensor["dtype"]])
     else:
         raise TypeError(f"{name} has a dtype that floatx cannot read (DLPack {tensor['dtype']})")
+    strides = tensor["strides"] and tuple(dtype.itemsize * s for s in tensor["strides"])
+    if on_gpu:
+        return cuda().exchange.view_of(
+            tensor["address"], tensor["shape"], strides, dtype, device, capsule, tensor["read_only"]
+        )
     if 0 in tensor["shape"]:
         return np.empty(tensor["shape"], dtype)
 
@@ -119,6 +201,6 @@ def _from_dlpack(value: Any, name: str) -> Array:
         "data": (tensor["address"], tensor["read_only"]),
         "typestr": f"=u{dtype.itemsize}",
         "shape": tensor["shape"],
-        "strides": tensor["strides"] and tuple(dtype.itemsize * s for s in tensor["strides"]),
+        "strides": strides,
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=capsule)).view(dtype)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._arrays import Array, as_array, contiguous
-from ._backend import beside, namespace_of
+from ._backend import beside, converted, namespace_of
 from ._dtypes import FLOATS, dtype_name
 from ._indices import as_integers
 
@@ -81,12 +81,12 @@ def check_weights(indices: Array, weights: Any, mode: str) -> Array | None:
         return None
     if mode == "max":
         raise ValueError("weights are for the modes 'sum' and 'mean', not 'max'")
-    array = beside(indices, as_array(weights, "weights"), "weights")
+    array = beside(indices, as_array(weights, "weights"), "weights", weights)
     if dtype_name(array.dtype) not in FLOATS and array.dtype.kind not in "iu":
         raise TypeError(f"weights must be floats or integers, not {array.dtype}")
     if array.shape != indices.shape:
         raise ValueError(f"weights has shape {array.shape}, not the indices' {indices.shape}")
-    return array.astype(np.float32, order="C", copy=False)
+    return converted(array, np.float32)
 
 
 def check_padding(padding_idx: Any, n_rows: int) -> int:

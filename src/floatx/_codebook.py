@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays import Array, as_array
-from ._backend import namespace_of
+from ._backend import device_of, moved, namespace_of
 from ._dtypes import FLOATS, dtype_name
 from ._formats import Format, find_format
 
@@ -27,10 +27,10 @@ class Codebook:
     """
 
     __module__ = "floatx.tcq"
-    __slots__ = ("_bytes", "_levels", "_pairs")
+    __slots__ = ("_bytes", "_copies", "_levels", "_pairs")
 
     def __init__(self, levels: Any) -> None:
-        array = as_array(levels, "levels")
+        array = moved(as_array(levels, "levels"), "cpu")
         if dtype_name(array.dtype) not in FLOATS:
             raise TypeError(f"a codebook's levels must be floats, not {array.dtype}")
         if array.shape not in ((SURVIVORS << 3,), (SURVIVORS << 2,)):
@@ -46,6 +46,7 @@ class Codebook:
             )
         self._bytes = array.astype("<f4").tobytes()
         self._levels = np.frombuffer(self._bytes, "<f4")
+        self._copies: dict[str, Array] = {}
         self._pairs: Array | None = None
 
     @property
@@ -79,7 +80,10 @@ class Codebook:
 
     def _beside(self, data: Array) -> Array:
         """The levels, on the same device as `data`."""
-        return namespace_of(data).asarray(self._levels)
+        device = device_of(data)
+        if device not in self._copies:
+            self._copies.setdefault(device, moved(self._levels, device))
+        return self._copies[device]
 
     def _tables(self, data: Array) -> tuple[Array, ...]:
         """`Layout.side` for decoding `data`; see include/floatx/tcq.h."""

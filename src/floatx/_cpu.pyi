@@ -7,7 +7,7 @@ from ._layout import Layout
 FORMATS: tuple[dict[str, Any], ...]
 ISAS: tuple[str, ...]
 MAX_AXES: int
-GGUF_ENCODERS: tuple[str, ...]
+SCALE_RULES: dict[str, str]
 LINEAR_PANEL_ROWS: tuple[int, int]
 
 class Tensor:

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from ._backend import on_device_of
 from ._indices import flat_rows
 from ._output import Output
 from ._qarray import QArray
 
 
+@on_device_of("q")
 def dequantize(
     q: Any,
     format: Any = None,
@@ -38,6 +40,7 @@ def dequantize(
     return q._decode(None, output, threads, round_operands).result(q._model)
 
 
+@on_device_of("q")
 def get_rows(
     q: QArray,
     indices: Any,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays import Array, as_array
-from ._backend import backend_of, namespace_of
+from ._backend import backend_of, namespace_of, on_device_of
 from ._bags import (
     MODES,
     Bags,
@@ -23,6 +23,7 @@ from ._qarray import QArray
 from ._runtime import thread_count
 
 
+@on_device_of("table")
 def embedding_bag(
     table: Any,
     indices: Any,
@@ -102,10 +103,9 @@ def _kernel_table(q: QArray) -> tuple[Any, Array | None, Array | None]:
 
     Those are often the two columns of one array, which a handle would copy whole at every call.
     """
-    s = q._scales
-    if q.format != "uint8" or s is None:
+    s, xp = q._scales, namespace_of(q._array)
+    if q.format != "uint8" or s is None or xp is not np:
         return q._tensor(), None, None
-    xp = namespace_of(q._array)
     bias = xp.asarray(-0.0, np.float32) if s.bias is None else s.bias  # x + -0.0 is always x
     is_plain = s.zero_point is None and s.global_scale is None and not s.divide
     is_per_row = s.scale.size == 1 or (s.block[0] == 1 and s.scale.shape[1] == 1)

@@ -7,12 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 from ._arrays import as_array, is_torch
+from ._backend import on_device_of
 from ._dtypes import FLOATS, FP8, dtype_name
 from ._formats import Format, find_format
 from ._qarray import QArray
 from ._runtime import thread_count
 
 
+@on_device_of("x")
 def quantize(
     x: Any,
     format: Any,
@@ -64,14 +66,21 @@ def quantize(
 def encode(
     source: QArray, format: Format, threads: int | None, check: bool, options: dict[str, Any]
 ) -> QArray:
-    """Calls the family's encoder with those of `quantize`'s options that are not the default."""
+    """Calls the family's encoder."""
+    given = encoder_options(format, options)
+    encoder, _ = _encoder(format.family)
+    return encoder(source, format, threads=thread_count(threads), check=check, **given)
+
+
+def encoder_options(format: Format, options: dict[str, Any]) -> dict[str, Any]:
+    """Those of `quantize`'s options that are not the default. The format must have a use for all."""
     if "quantize" not in format.verbs:
         raise ValueError(f"floatx decodes {format.name} but does not encode it")
-    encoder, accepted = _encoder(format.family)
+    _, accepted = _encoder(format.family)
     given = {name: value for name, value in options.items() if not _is_default(name, value)}
     if unused := given.keys() - accepted:
         raise TypeError(f"{format.name} has no use for {min(unused)}=")
-    return encoder(source, format, threads=thread_count(threads), check=check, **given)
+    return given
 
 
 def as_values(x: Any, name: str) -> QArray:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Array, as_array
+from ._arrays import Array, as_array, contiguous, on_host
 from ._backend import beside, namespace_of
 
 
@@ -16,7 +16,8 @@ def as_integers(data: Array, value: Any, name: str) -> Array:
         array = array.astype(np.int64)
     if array.dtype.kind not in "iu":
         raise TypeError(f"{name} must be integers of at most 64 bits, not {array.dtype}")
-    return beside(data, array, name)
+    array = beside(data, array, name, value)
+    return array if on_host(array) else contiguous(array)
 
 
 def check_range(indices: Array, n_rows: int) -> None:
@@ -59,12 +60,18 @@ def check_indices(
 
 
 def counted_over_leading_axes(rows: Array, shape: tuple[int, ...]) -> Array:
-    """Checked indices along axis -2 as row numbers that count over all axes but the last."""
+    """Indices along axis -2 as row numbers that count over all axes but the last.
+
+    On a GPU they may be unchecked. One that is out of range stays so.
+    """
     if len(shape) == 2:
         return rows
     xp, leading = namespace_of(rows), shape[:-2]
     first_rows = xp.arange(math.prod(leading), dtype=np.int64).reshape(*leading, 1) * shape[-2]
-    return xp.ascontiguousarray(first_rows + rows)
+    counted = first_rows + rows
+    if xp is not np:
+        counted = xp.where(rows.view(np.uint64) < shape[-2], counted, -1)
+    return xp.ascontiguousarray(counted)
 
 
 def flat_rows(data: Array, shape: tuple[int, ...], indices: Any, check: bool) -> Array:

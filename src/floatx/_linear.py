@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from . import tcq
-from ._arrays import Array
-from ._backend import backend_of, beside, namespace_of
+from ._arrays import Array, is_contiguous
+from ._backend import backend_of, beside, namespace_of, on_device_of
 from ._decode import require_qarray
 from ._encode import as_values
 from ._output import Output
@@ -20,6 +20,7 @@ _ACTIVATIONS = ("float32", "int8")
 _PANEL_BYTES = 16 << 20
 
 
+@on_device_of("q")
 def linear(
     x: Any,
     q: QArray,
@@ -60,8 +61,8 @@ def linear(
         bias = as_values(bias, "bias")
         if bias.shape != (n_outputs,):
             raise ValueError(f"bias has shape {bias.shape}, not {(n_outputs,)}")
+        beside(q._array, bias._array, "bias")
         bias = _float32(bias, threads)
-        beside(q._array, bias, "bias")
 
     output = Output(out, (*values.shape[:-1], n_outputs), None, inputs)
     xp = namespace_of(q._array)
@@ -101,7 +102,7 @@ def _multiply(x: QArray, q: QArray, out: Array, int8: bool, threads: int) -> Non
 def _multiply_panels(x: QArray, q: QArray, out: Array, rotated: bool, threads: int) -> None:
     xp, backend = namespace_of(out), backend_of(out)
     n_outputs, n_inputs = q.shape
-    is_float32 = x._array.dtype == np.float32
+    is_float32 = x._array.dtype == np.float32 and (xp is np or is_contiguous(x._array))
     dense_x = (x._array if is_float32 else _float32(x, threads)).reshape(-1, n_inputs)
 
     n_panels = math.ceil(4 * n_inputs * n_outputs / _PANEL_BYTES)

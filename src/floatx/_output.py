@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ._arrays import Array, as_array, is_torch, like
+from ._arrays import Array, as_array, is_contiguous, is_torch, is_writable, like
 from ._backend import beside, namespace_of
 from ._dtypes import OUTPUTS, dtype_name, output_name
 
@@ -34,7 +34,7 @@ class Output:
             raise ValueError(f"dtype is {output_name(dtype)}, but out is {self.dtype}")
         if view.shape != shape:
             raise ValueError(f"out has shape {view.shape}, not {shape}")
-        direct = view.flags.c_contiguous and view.dtype.isnative and not _overlaps(view, inputs)
+        direct = is_contiguous(view) and not _overlaps(view, inputs)
         self.array = view if direct else xp.empty(shape, OUTPUTS[self.dtype])
 
     @property
@@ -47,7 +47,7 @@ class Output:
         if self._out is None:
             return self.array if model is None else like(model, self.array)
         if self.array is not self._view:
-            self._view[...] = self.array
+            namespace_of(self.array).copyto(self._view, self.array)
         return self._out
 
 
@@ -57,7 +57,7 @@ def _writable(out: Any) -> Array:
     if is_torch(out) and (out.requires_grad or out.is_neg()):
         raise ValueError("out must be a plain tensor: no gradient, no lazy negation")
     view = as_array(out, "out")
-    if not getattr(view.flags, "writeable", True):
+    if not is_writable(view):
         raise ValueError("out is read-only")
     return view
 

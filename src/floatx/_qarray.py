@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays import Array, contiguous, is_torch, like
-from ._backend import backend_of, namespace_of
+from ._backend import backend_of, check_device, device_of, moved, namespace_of, on_device_of
 from ._codebook import Codebook, codebook_for
 from ._formats import Format
 from ._layout import Axis, Layout, merged
@@ -59,6 +59,7 @@ class QArray:
     """The PyTorch tensor that `data` was, if it was one: results come back in kind."""
     _handles: dict[tuple[bool, bool], Any]
 
+    @on_device_of("data")
     def __init__(
         self,
         data: Any,
@@ -172,11 +173,31 @@ class QArray:
         """The size of the data and of all that lies beside it. A codebook is not counted."""
         return sum(array.nbytes for array in self._arrays())
 
+    @property
+    def device(self) -> str:
+        """Where the data is: "cpu", or such as "cuda:0"."""
+        return device_of(self._array)
+
+    def to(self, device: Any) -> "QArray":
+        """This QArray, or a copy if it is not on `device`: "cpu", "cuda" or such as "cuda:1"."""
+        device = check_device(device)
+        if device == self.device:
+            return self
+        bare = self._with(self._array, self._shape, self._scales)
+        bare._model = None
+        rebuild, (data, format, options) = bare.__reduce__()
+        parts = {k: moved(v, device) if hasattr(v, "dtype") else v for k, v in options.items()}
+        other: QArray = rebuild(moved(data, device), format, parts)
+        other._owns_scales = self._scales is not None and self._owns_scales
+        other._model = None if self._model is None else self._model.new_empty(0, device=device)
+        return other
+
     def __len__(self) -> int:
         if not self._shape:
             raise TypeError("a QArray of rank 0 has no length")
         return self._shape[0]
 
+    @on_device_of("self")
     def __getitem__(self, key: Any) -> "QArray":
         """A view of some rows: integers and slices, on any axis but the last."""
         result = self._with(self._array, self._shape, self._scales)
@@ -203,6 +224,14 @@ class QArray:
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the constructor, so that a pickle outlives changes to the private state.
         return _unpickle, (self.data, self.format, self._options())
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        # CuPy cannot unpickle an array of FP8.
+        return (
+            self.__reduce__()
+            if self.device == "cpu"
+            else (QArray.to, (self.to("cpu"), self.device))
+        )
 
     def _options(self) -> dict[str, Any]:
         """The keyword arguments that, with `data` and `format`, rebuild this QArray."""

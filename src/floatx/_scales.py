@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays import Array, as_array
-from ._backend import beside, namespace_of
+from ._backend import beside, converted, gather, namespace_of
 from ._dtypes import FLOATS, dtype_name
 from ._formats import Format
 
@@ -52,9 +52,12 @@ class Scales:
 
     def _indexed(self, index: tuple[Any, ...], block: Shape) -> "Scales":
         zero_point, bias = (
-            a if a is None or a.ndim == 0 else a[index] for a in (self.zero_point, self.bias)
+            a if a is None or a.ndim == 0 else gather(a, index)
+            for a in (self.zero_point, self.bias)
         )
-        return replace(self, scale=self.scale[index], block=block, zero_point=zero_point, bias=bias)
+        return replace(
+            self, scale=gather(self.scale, index), block=block, zero_point=zero_point, bias=bias
+        )
 
 
 def check_scales(
@@ -141,12 +144,12 @@ def _numbers(data: Array, value: Any, name: str, integers: bool = False) -> Arra
     is_plain_python = isinstance(value, (int, float, list, tuple))
     if array.dtype.kind in "iu" and (integers or is_plain_python):
         if array.itemsize > 1:
-            array = array.astype(np.float64)
+            array = converted(array, np.float64)
     elif dtype_name(array.dtype) not in FLOATS:
         is_bytes = array.dtype == np.uint8
         hint = "; view exponent bytes as float8_e8m0fnu, or use mxfp8 or mxfp4" if is_bytes else ""
         raise TypeError(f"{name} must have a float dtype, not {array.dtype}{hint}")
-    return beside(data, array, name)
+    return beside(data, array, name, value)
 
 
 def _scheme_scale(
@@ -157,7 +160,7 @@ def _scheme_scale(
     fixed = full_block(format.block, shape)
     if block is not None and full_block(block, shape) != fixed:
         raise ValueError(f"{format.name} has a scale for every {format.block} values, not {block}")
-    array = as_array(scale, "scale")
+    array = beside(data, as_array(scale, "scale"), "scale", scale)
     if array.dtype == np.uint8:
         array = array.view(FLOATS[format._scale_dtype])
     array, grid = _numbers(data, array, "scale"), grid_shape(shape, fixed)

@@ -1,13 +1,15 @@
 """Caches: allocating an empty one, and encoding rows into it."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from ._arrays import Array, as_array, is_torch
-from ._backend import beside, namespace_of
+from ._arrays import Array, as_array, has_contiguous_rows, is_torch, is_writable, on_host
+from ._backend import backend_of, beside, converted, gather, namespace_of, on_device_of
 from ._decode import require_qarray
-from ._encode import as_values, encode
+from ._encode import as_values, encode, encoder_options
+from ._encoders.trellis import encode_into
 from ._formats import Format, find_format
 from ._indices import check_indices, counted_over_leading_axes
 from ._qarray import QArray
@@ -17,6 +19,7 @@ from ._storage import check_shape
 _PER_ROW = ("scale", "zero_point", "bias")
 
 
+@on_device_of("like")
 def zeros(
     shape: Any,
     format: Any,
@@ -63,6 +66,7 @@ def zeros(
     return q
 
 
+@on_device_of("q")
 def set_rows(
     q: QArray,
     indices: Any,
@@ -103,17 +107,28 @@ def set_rows(
     for name, target in targets.items():
         _require_writable(target, name)
 
+    if not check and _can_encode_in_place(q, source):
+        encode_into(q, _gpu_destinations(q, indices), source, **encoder_options(q._format, options))
+        return
     if q._scales:
         new = _encode_scaled(q, q._scales, indices, source, threads, check, options)
     else:
         new = encode(source, q._format, threads, check, {**options, "codebook": q._codebook})
 
-    where, last = _selection(q, indices), _last_mentions(q, indices, shape)
-    for name, target in targets.items():
-        rows = new._array.view(target.dtype) if name == "data" else getattr(new._scales, name)
-        if last is not None and rows.size:
-            rows = rows.reshape(-1, rows.shape[-1])[last]
-        target[where] = rows
+    writes = [
+        (target, new._array.view(target.dtype) if name == "data" else getattr(new._scales, name))
+        for name, target in targets.items()
+    ]
+    if on_host(q._array):
+        where, last = _selection(q, indices), _last_mentions(q, indices, shape)
+        for target, rows in writes:
+            if last is not None and rows.size:
+                rows = rows.reshape(-1, rows.shape[-1])[last]
+            target[where] = rows
+    else:
+        destinations = _gpu_destinations(q, indices)
+        for target, rows in writes:
+            backend_of(target).put_rows(target, destinations, converted(rows, target.dtype))
 
 
 def _settable(format: Format) -> Format:
@@ -133,7 +148,7 @@ def _require_separate_rows(q: QArray) -> None:
 
 
 def _require_writable(array: Array, name: str) -> None:
-    if not getattr(array.flags, "writeable", True):
+    if not is_writable(array):
         raise ValueError(f"q's {name} is read-only")
     if 0 in array.strides and array.size:
         sizes = zip(array.shape, array.strides, strict=True)
@@ -165,16 +180,31 @@ def _leading_positions(q: QArray) -> list[Array]:
 def _last_mentions(q: QArray, indices: Array, shape: tuple[int, ...]) -> Array | None:
     """For each row of `x`, the last one with the same destination; None if that is itself.
 
-    Neither NumPy nor a GPU promises an order of writes, so all that collide must write the same.
+    NumPy promises no order of writes, so all that collide must write the same.
     """
-    xp = namespace_of(indices)
     if indices.size < 2:
         return None
     rows = counted_over_leading_axes(indices, q.shape).reshape(-1)
-    if xp is np and (rows[1:] > rows[:-1]).all():
+    if (rows[1:] > rows[:-1]).all():
         return None
-    order = xp.argsort(rows, kind="stable")
-    return order[xp.searchsorted(rows[order], rows, side="right") - 1].reshape(shape)
+    order = np.argsort(rows, kind="stable")
+    return order[np.searchsorted(rows[order], rows, side="right") - 1].reshape(shape)
+
+
+def _gpu_destinations(q: QArray, indices: Array) -> Array:
+    """A flat row number for each row of `x`, which is out of range if it is not to be written."""
+    rows = counted_over_leading_axes(indices, q.shape)
+    if indices.size > 1:
+        backend_of(rows).keep_last_mentions(rows, math.prod(q.shape[:-1]))
+    return rows
+
+
+def _can_encode_in_place(q: QArray, x: QArray) -> bool:
+    """Whether a GPU's trellis encoder can write to the cache itself, given that none can fail."""
+    data = q._array
+    if on_host(data) or not q._codebook or not has_contiguous_rows(data):
+        return False
+    return not any(namespace_of(data).may_share_memory(data, array) for array in x._arrays())
 
 
 def _blank_scales(
@@ -225,7 +255,7 @@ def _encode_scaled(
 
     if not q._owns_scales:
         entries = [p // run for p, run in zip(_leading_positions(q), scales.block, strict=False)]
-        return encoded(scales.scale[(*entries, namespace_of(indices).zeros_like(indices))])
+        return encoded(gather(scales.scale, (*entries, namespace_of(indices).zeros_like(indices))))
     new = encoded(None)
     assert new._scales
     if _holds(scales.scale.dtype, new._scales.scale.dtype):
@@ -250,9 +280,12 @@ def _rounded_up(scale: Array, dtype: Any, check: bool) -> Array:
     """Positive scales in another dtype, none of them smaller, so that no value is clipped."""
     xp = namespace_of(scale)
     with np.errstate(all="ignore"):
-        rounded = scale.astype(dtype.newbyteorder("="))
-        rounded.view(f"u{dtype.itemsize}")[...] += rounded.astype(np.float32) < scale
-        fits = xp.isfinite(rounded.astype(np.float32))
+        scale = converted(scale, np.float32)
+        rounded = xp.astype(scale, dtype.newbyteorder("="))
+        # Compared as integers, which no flush-to-zero mode affects.
+        is_low = converted(rounded, np.float32).view(np.int32) < scale.view(np.int32)
+        rounded.view(f"u{dtype.itemsize}")[...] += is_low
+        fits = xp.isfinite(converted(rounded, np.float32))
     if (check or xp is np) and not fits.all():
         position = np.unravel_index(int(fits.argmin()), fits.shape)
         row = "".join(f"{i}, " for i in position[:-1])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays import Array
-from ._backend import backend_of, namespace_of
+from ._backend import backend_of, moved, on_device_of
 from ._codebook import GROUP, SURVIVORS, Codebook, codebook_for, default_codebook, trellis_format
 from ._decode import require_qarray
 from ._encode import as_values, quantize
@@ -26,21 +26,25 @@ __all__ = [
 ]
 
 
+@on_device_of("x")
 def rotate(x: Any, *, out: Any = None, threads: int | None = None) -> Any:
     """Applies the formats' orthogonal rotation to each run of 128 values, giving float32."""
     return _transform("rotate", x, "x", out, threads)
 
 
+@on_device_of("y")
 def unrotate(y: Any, *, out: Any = None, threads: int | None = None) -> Any:
     """The inverse of `rotate`."""
     return _transform("unrotate", y, "y", out, threads)
 
 
+@on_device_of("x")
 def whiten(x: Any, *, threads: int | None = None, check: bool = True) -> Any:
     """What the encoder's search sees: each run of 128 values at unit length, and rotated."""
     return _transform("whiten", x, "x", None, threads, check)
 
 
+@on_device_of("q")
 def decode_rotated(
     q: QArray,
     indices: Any = None,
@@ -62,6 +66,7 @@ def decode_rotated(
     return q._decode(rows, output, threads, rotated=True).result(q._model)
 
 
+@on_device_of("x")
 def train(
     x: Any = None,
     format: Any = "tcq3",
@@ -102,7 +107,7 @@ def train(
             groups = pool if len(pool) <= batch else pool[random.randint(len(pool), size=batch)]
         blocks = quantize(groups, found, codebook=codebook, threads=threads).data
         targets = whiten(groups, threads=threads)
-        codebook = _centroids(codebook, _on_host(blocks), _on_host(targets))
+        codebook = _centroids(codebook, moved(blocks, "cpu"), moved(targets, "cpu"))
     return codebook
 
 
@@ -130,10 +135,6 @@ def _unit_groups(x: Any, threads: int | None) -> Array:
     if not len(groups):
         raise ValueError("x has nothing to train on: it is empty or all zeros")
     return unrotate(groups, threads=threads)
-
-
-def _on_host(array: Any) -> Array:
-    return array if namespace_of(array) is np else array.get()
 
 
 def _centroids(codebook: Codebook, blocks: Array, targets: Array) -> Codebook:

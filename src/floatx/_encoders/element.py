@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array
-from .._backend import backend_of, namespace_of
+from .._arrays import Array, on_host
+from .._backend import backend_of, converted, namespace_of
 from .._decode import dequantize
 from .._dtypes import FLOATS
 from .._formats import Format, find_format
@@ -62,7 +62,7 @@ class _Job:
 
     def cast(self) -> QArray:
         x = self.x
-        if x.format == "float64":
+        if x.format == "float64" and on_host(x._array):  # CUDA's kernel does this itself
             x = QArray(_round_to_odd(x._array), "float32")
         if self.codes.size:
             source = x._tensor(keep_rows=False)
@@ -130,7 +130,7 @@ class _Job:
         if must_check(self.x, self.check) and xp.isinf(widths).any():
             index = xp.argwhere(xp.isinf(widths))[0].tolist()
             raise ValueError(f"the range of block {index} is too large for {self.format.name}")
-        return widths, -negated
+        return widths, (negated.view(np.uint32) ^ 0x80000000).view(np.float32)
 
     def _scales(self, maxima: Array, rule: str, global_scale: Array | None = None) -> Array:
         """Also overwrites `maxima` with the factors to apply."""
@@ -149,7 +149,7 @@ class _Job:
             number = float(scales.global_scale.reshape(()))
             if not 1 / _LARGEST_GLOBAL_SCALE <= number <= _LARGEST_GLOBAL_SCALE:
                 raise ValueError(f"global_scale must lie between 2**-117 and 2**117, not {number}")
-        return scales.global_scale.astype(np.float32).reshape(())
+        return converted(scales.global_scale, np.float32).reshape(())
 
     def _round(self, source: Any, target: QArray, through_bf16: bool = False) -> None:
         with faults(self.x, self.format, self.check) as fault:
@@ -187,12 +187,14 @@ def _round_to_odd(wide: Array) -> Array:
 def _check_given_scales(q: QArray) -> None:
     scales, xp = q._scales, namespace_of(q._array)
     assert scales is not None
-    with np.errstate(all="ignore"):
-        numbers, name = scales.scale.astype(np.float32), "scale"
-        if scales.global_scale is not None:
-            combine = xp.divide if scales.global_divide else xp.multiply
-            numbers = combine(numbers, scales.global_scale.astype(np.float32).reshape(()))
-            name = "scale with global_scale"
+    name = "scale" if scales.global_scale is None else "scale with global_scale"
+    numbers = dequantize(
+        xp.ones(scales.scale.shape, np.uint8),
+        "uint8",
+        scale=scales.scale,
+        global_scale=scales.global_scale,
+        global_divide=scales.global_divide,
+    )
     magnitudes = numbers.view(np.uint32) & 0x7FFFFFFF
     bad = xp.argwhere((magnitudes == 0) | (magnitudes >= 0x7F800000))
     if len(bad):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import Array
 from .._backend import backend_of, namespace_of
 from .._codebook import GROUP, codebook_for
 from .._decode import dequantize
@@ -34,6 +35,16 @@ def encode(
         if refused >= 0:
             raise refusal(x, refused, f"{format.name}, whose scale is a float16")
     return QArray._of(data, format, shape, codebook=codebook)
+
+
+def encode_into(
+    q: QArray, rows: Array, x: QArray, *, alpha: Any = 1.0, accumulate: Any = "float32"
+) -> None:
+    """On a GPU, and unchecked: encodes straight into the rows of `q` with those flat numbers."""
+    assert q._codebook
+    data, bits, levels = q._array, q._codebook.bits, q._codebook._beside(q._array)
+    alpha, float64 = _check_alpha(alpha), _is_float64(accumulate)
+    backend_of(data).tcq_encode(x._tensor(), bits, levels, alpha, float64, data, False, 1, rows)
 
 
 def refusal(x: QArray, group: int, purpose: str) -> ValueError:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arrays import Array, as_array, contiguous
-from .._backend import backend_of, namespace_of
+from .._backend import backend_of, beside, namespace_of, on_device_of
 from .._dtypes import OUTPUTS, dtype_name
 from .._formats import find_format
 from .._layout import Axis, Layout
@@ -48,13 +48,16 @@ class PackedArray(QArray):
 
     __slots__ = ("_first", "_parts", "_slots", "_steps", "_whole")
 
+    @on_device_of("data")
     def __init__(
         self, data: Any, format: str, *, shape: Any, view: Any = None, **parts: Any
     ) -> None:
         self._format, self._whole = find_format(format), check_shape(shape)
         self._array = contiguous(as_array(data, "data"))
         self._parts = {
-            name: contiguous(as_array(part, name)) if hasattr(part, "dtype") else part
+            name: contiguous(beside(self._array, as_array(part, name), name))
+            if hasattr(part, "dtype")
+            else part
             for name, part in parts.items()
             if part is not None
         }
@@ -128,7 +131,7 @@ class PackedArray(QArray):
     ) -> Output:
         out = output.array
         is_band = rows is None and self._steps[-1:] == (1,) and self._shape[-2] > 1
-        if not (is_band and self.format in _TRANSPOSED and out.size and namespace_of(out) is np):
+        if not (is_band and self.format in _TRANSPOSED and out.size):
             return super()._decode(rows, output, threads, round_operands)
         backend_of(out).decode_transposed(self._tensor(), out, output.dtype, thread_count(threads))
         return output

@@ -1,0 +1,90 @@
+/* x @ weights.T for a few rows of x. A warp takes a row of weights, and unpacks it once for all.
+ *
+ *     JIT_BATCH   how many sums a thread keeps: at least the rows of x, and at most MAX_BATCH
+ *     JIT_INT8    the weights have a GGUF format, and x has been rounded to 8 bits as well */
+#include "activations.cuh"
+
+enum { MAX_BATCH = 8 }; /* as in __init__.py */
+
+#define FOR_BATCH(m)                    \
+    FX_UNROLL                           \
+    for (int m = 0; m < MAX_BATCH; m++) \
+        if (m < JIT_BATCH)
+
+/* `starts` tells where each row of x begins, in values. */
+FX_INLINE void add_floats(const fx_tile &tile, const float *x, const uint64_t *starts, vf32 *sums) {
+    const auto add = [&](uint32_t i) {
+        fx_quad w = fx_read(tile, i);
+        if (!JIT_WHOLE_QUADS) FOR_QUAD(j) w[j] = choose(i + j < tile.n, w[j], 0.0f);
+        FOR_BATCH(m) {
+            const fx_quad values = load_aligned_quad(x + starts[m] + tile.col + i);
+            FOR_QUAD(j) sums[m] = fmadd(w[j], values[j], sums[m]);
+        }
+    };
+    if (tile.n == FX_TILE &&
+        JIT_BATCH == 1) { /* with all of the tile's loads on their way at once */
+        FX_UNROLL
+        for (uint32_t done = 0; done < FX_TILE; done += 4 * FX_WARP) add(done + 4 * fx_lane());
+    } else {
+#pragma unroll 1
+        for (uint32_t i = 4 * fx_lane(); i < tile.n; i += 4 * FX_WARP) add(i);
+    }
+}
+
+/* The 16 values from i on, which share their scale, lift and offset. */
+FX_INLINE void add_sixteen(const fx_tile &tile, uint32_t i, const int8_t *codes,
+                           const fx_int8_summary *summaries, const uint64_t *starts, vf32 *sums) {
+    const fx_unpacked u = fx_unpack(tile, i);
+    quad_of<vi32> levels;
+    FOR_QUAD(q) levels[q] = (vi32)fx_unpack(tile, i | 4 * q).levels;
+    FOR_BATCH(m) {
+        const uint64_t at = starts[m] + tile.col + i;
+        const uint4 x = load_aligned<uint4>(codes + at);
+        const uint2 summary = load_aligned<uint2>(summaries + at / 16);
+        const quad_of<vu32> words = {{x.x, x.y, x.z, x.w}};
+        const vf32 scale = as_f32(summary.x), sum_of_codes = as_f32(summary.y);
+        vi32 dot = 0;
+        FOR_QUAD(q) dot = __dp4a(levels[q], (vi32)words[q], dot);
+        vf32 term = u.scale * (u.has_lift ? fmadd(u.lift, sum_of_codes, to_f32(dot)) : to_f32(dot));
+        if (u.has_offset) term = fmadd(u.offset, sum_of_codes, term);
+        sums[m] = fmadd(term, scale, sums[m]);
+    }
+}
+
+FX_INLINE void add_integers(const fx_tile &tile, const int8_t *codes,
+                            const fx_int8_summary *summaries, const uint64_t *starts, vf32 *sums) {
+    if (tile.n == FX_TILE) {
+        FX_UNROLL
+        for (uint32_t done = 0; done < FX_TILE; done += 16 * FX_WARP)
+            add_sixteen(tile, done + 16 * fx_lane(), codes, summaries, starts, sums);
+    } else {
+#pragma unroll 1
+        for (uint32_t i = 16 * fx_lane(); i < tile.n; i += 16 * FX_WARP)
+            add_sixteen(tile, i, codes, summaries, starts, sums);
+    }
+}
+
+/* Fills rows `first` to `end` - 1 of `out`. */
+FX_KERNEL linear(FX_ARGUMENT fx_tensor weights, const float *values, const int8_t *codes,
+                 const fx_int8_summary *summaries, uint64_t first, uint64_t end, float *out) {
+    const uint64_t row = fx_warp(), cols = weights.cols;
+    if (row >= (uint64_t)weights.rows) return;
+    vf32 sums[MAX_BATCH];
+    uint64_t starts[MAX_BATCH];
+    FOR_BATCH(m) sums[m] = 0.0f, starts[m] = FX_MIN(first + m, end - 1) * fx_padded(cols);
+
+    const fx_row located = fx_locate_row(&weights, row);
+#pragma unroll 1
+    for (uint64_t col = 0; col < cols; col += FX_TILE) {
+        const fx_tile tile = fx_tile_of(weights, located, col);
+        if (JIT_INT8 && fx_unpack(tile, 0).curve == FX_INTEGER)
+            add_integers(tile, codes, summaries, starts, sums);
+        else
+            add_floats(tile, values, starts, sums);
+    }
+
+    FOR_BATCH(m) {
+        const vf32 sum = sum_over_warp(sums[m]);
+        if (fx_lane() == 0 && first + m < end) out[(first + m) * weights.rows + row] = sum.raw;
+    }
+}
