@@ -184,6 +184,16 @@ def test_no_resuming_with_other_options(source, out):
     assert contents(out) == before | {"notes.txt": b"mine"}
 
 
+@pytest.mark.parametrize("name", ["out/config.json", "out.safetensors"])
+def test_resuming_spares_a_file_put_in_the_place_of_ours(name, source, tmp_path):
+    out = tmp_path / name.partition("/")[0]
+    interrupt(source, out)
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(FileExistsError, match="already"):
+        fx.convert(source, out)
+    assert (tmp_path / name).read_text() == "mine"
+
+
 def change(path):
     """One byte, and so not the size; a second later, for the sake of coarse clocks."""
     status = path.stat()

@@ -139,11 +139,12 @@ class Destination:
         given = self._plan.destination
         if not path.exists():
             return
+        finished = {task.final for task in self.tasks if self._resumes and task.is_finished()}
+        if path in finished:
+            return
         if not (self._plan.is_folder and path.is_dir()):
-            if self._resumes and not self._plan.is_folder:
-                return
             raise FileExistsError(f"{given} already exists; remove it or choose another name")
-        ours = {p for task in self.tasks for p in (task.final, *task.final.parents)}
+        ours = finished | {folder for task in self.tasks for folder in task.final.parents}
         for found in path.rglob("*"):
             if not found.is_relative_to(self._work) and not (self._resumes and found in ours):
                 raise FileExistsError(

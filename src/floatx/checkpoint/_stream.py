@@ -1,7 +1,10 @@
 """Writes a file in the background while the caller fills the next buffer."""
 
+import errno
+import io
 import mmap
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,10 +18,15 @@ from .._arrays import Array
 
 BUFFER_BYTES = 8 << 20
 BUFFERS = 4
+PAGE = max(mmap.PAGESIZE, 4096)
 
 
 class Stream:
     """Writes `path` from byte `position` on, telling `report` how far it has come.
+
+    Every buffer starts at a page boundary, in memory and in the file, so that the disk can take
+    it from where it lies. Copying it to the page cache would cost more than decoding does, and
+    push the source out.
 
     The file is never truncated, so a second writer of the same bytes does no harm. A Dask worker
     that was given up for dead may be one.
@@ -28,17 +36,16 @@ class Stream:
         self._path, self._report = path, report
         path.touch()
         self._file = open(path, "r+b", buffering=0)  # noqa: SIM115
-        self._written = self._file.seek(position)
         self._writer = ThreadPoolExecutor(1, "floatx-writer")
         self._pending: deque[tuple[Future[int], Array]] = deque()
-        self._buffer, self._used = np.empty(BUFFER_BYTES, np.uint8), 0
+        self._buffer, self._used = _pages(BUFFER_BYTES), position % PAGE
+        self._start = self._file.seek(position - self._used)
+        self._file.readinto(self._buffer[: self._used].data)
 
     def reserve(self, n_bytes: int) -> Array:
         """The next bytes of the file, for the caller to fill before it uses the stream again."""
         if self._used + n_bytes > self._buffer.size:
-            self._send()
-            if n_bytes > self._buffer.size:
-                self._buffer = np.empty(n_bytes, np.uint8)
+            self._send(self._used - self._used % PAGE, room=n_bytes)
         self._used += n_bytes
         return self._buffer[self._used - n_bytes : self._used]
 
@@ -50,7 +57,7 @@ class Stream:
 
     def sync(self) -> None:
         """Returns when all so far is on the disk."""
-        self._send()
+        self._send(self._used)
         while self._pending:
             self._wait()
         os.fsync(self._file.fileno())
@@ -64,28 +71,52 @@ class Stream:
         if isinstance(error, OSError) and error.errno and error.filename is None:
             error.filename = str(self._path)
 
-    def _send(self) -> None:
-        done = self._writer.submit(self._write, self._buffer[: self._used])
-        self._pending.append((done, self._buffer))
-        is_spare = len(self._pending) < BUFFERS
-        self._buffer = np.empty(BUFFER_BYTES, np.uint8) if is_spare else self._wait()
-        self._used = 0
+    def _send(self, n_bytes: int, room: int = 0) -> None:
+        """Queues so much of the buffer. Its unfinished page starts the next, before `room` more."""
+        full, whole_pages = self._buffer, self._used - self._used % PAGE
+        self._pending.append((self._writer.submit(self._write, full[:n_bytes], self._start), full))
+        spare = self._wait() if len(self._pending) == BUFFERS else None
+        if spare is None or spare.size < PAGE + room:
+            spare = _pages(max(room, BUFFER_BYTES))
+        spare[: self._used - whole_pages] = full[whole_pages : self._used]
+        self._buffer, self._used = spare, self._used - whole_pages
+        self._start += whole_pages
 
     def _wait(self) -> Array:
         done, buffer = self._pending.popleft()
-        self._written += done.result()
-        self._report(self._written)
+        self._report(done.result())
         return buffer
 
-    def _write(self, data: Array) -> int:
-        rest = data.data
+    def _write(self, data: Array, position: int) -> int:
+        self._file.seek(position)
+        rest = data.data[_write_past_the_cache(self._file, data[: data.size - data.size % PAGE]) :]
         while rest:
             rest = rest[self._file.write(rest) :]
-        # Starts the write-back now, not at the final sync, and frees the pages that it has
-        # finished, so that a long output does not push everything else out of the cache.
-        if hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        return data.size
+        return position + data.size
+
+
+def _pages(n_bytes: int) -> Array:
+    """Aligned memory for so many bytes and one page more."""
+    memory = np.empty(n_bytes + 2 * PAGE, np.uint8)
+    return memory[-memory.ctypes.data % PAGE :][: n_bytes + PAGE]
+
+
+def _write_past_the_cache(file: io.FileIO, pages: Array) -> int:
+    """How many bytes went. None do where the system or the file system has no direct writes."""
+    if sys.platform != "linux" or not pages.size:
+        return 0
+    import fcntl
+
+    flags = fcntl.fcntl(file, fcntl.F_GETFL)
+    try:
+        fcntl.fcntl(file, fcntl.F_SETFL, flags | os.O_DIRECT)
+        return file.write(pages.data)
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        return 0
+    finally:
+        fcntl.fcntl(file, fcntl.F_SETFL, flags)
 
 
 def publish(partial: Path, final: Path) -> None:
