@@ -1,24 +1,53 @@
 """The NumPy dtypes that floatx knows."""
 
 import sys
+from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 DType = np.dtype[Any]
 
+
+@cache
+def named(name: str) -> DType:
+    """ml_dtypes takes several times as long to import as NumPy, so it waits until it is needed."""
+    if not name.startswith(("bfloat", "float8")):
+        return np.dtype(name)
+    import ml_dtypes
+
+    return np.dtype(getattr(ml_dtypes, name))
+
+
+def item_bytes(name: str) -> int:
+    return 1 if name in FP8_NAMES else 2 if name == "bfloat16" else named(name).itemsize
+
+
+class _ByName(Mapping[str, DType]):
+    def __init__(self, *names: str) -> None:
+        self._names = dict.fromkeys(names)
+
+    def __getitem__(self, name: str) -> DType:
+        if name not in self._names:
+            raise KeyError(name)
+        return named(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
 FP8_NAMES = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu")
 
-FP8: dict[str, DType] = {name: np.dtype(getattr(ml_dtypes, name)) for name in FP8_NAMES}
-OUTPUTS: dict[str, DType] = {
-    "float32": np.dtype(np.float32),
-    "float16": np.dtype(np.float16),
-    "bfloat16": np.dtype(ml_dtypes.bfloat16),
-}
-FLOATS: dict[str, DType] = {**OUTPUTS, "float64": np.dtype(np.float64), **FP8}
-
-_OUTPUT_NAMES = {key: name for name, dtype in OUTPUTS.items() for key in (name, dtype.type)}
+FP8 = _ByName(*FP8_NAMES)
+OUTPUTS = _ByName("float32", "float16", "bfloat16")
+FLOATS = _ByName(*OUTPUTS, "float64", *FP8)
 
 
 def dtype_name(dtype: DType) -> str:
@@ -28,8 +57,10 @@ def dtype_name(dtype: DType) -> str:
 
 def output_name(dtype: Any) -> str:
     """Checks a verb's `dtype` argument: a name, or a dtype of NumPy or PyTorch."""
-    if isinstance(dtype, (str, type)) and dtype in _OUTPUT_NAMES:
-        return _OUTPUT_NAMES[dtype]
+    if isinstance(dtype, str) and dtype in OUTPUTS:
+        return dtype
+    if isinstance(dtype, type) and issubclass(dtype, np.generic) and dtype.__name__ in OUTPUTS:
+        return dtype.__name__
     torch = sys.modules.get("torch")
     if torch and isinstance(dtype, torch.dtype):
         name = str(dtype).removeprefix("torch.")

@@ -37,6 +37,14 @@ class Output:
         direct = is_contiguous(view) and not _overlaps(view, inputs)
         self.array = view if direct else xp.empty(shape, OUTPUTS[self.dtype])
 
+    @classmethod
+    def of_bits(cls, array: Array, dtype: str) -> "Output":
+        """For a contiguous array of integers that is to receive the bits of `dtype`."""
+        self = cls.__new__(cls)
+        self._out = self._view = self.array = array
+        self.dtype = dtype
+        return self
+
     @property
     def fresh(self) -> bool:
         """Whether `array` has just been allocated."""

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -146,3 +148,14 @@ def test_compare_across_kinds_with_a_plot(floatx, tmp_path, rng):
     error = x.astype(np.float64) - np.asarray(q)
     assert tensor["rms_error"] == pytest.approx(np.sqrt(np.mean(error**2)), rel=1e-9)
     assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+def test_converting_does_not_wait_for_ml_dtypes(tmp_path):
+    """And what does need it works in a program that has not imported it."""
+    code = """
+import sys, floatx as fx, floatx._cli
+assert floatx._cli.main() == 0 and "ml_dtypes" not in sys.modules
+assert fx.dequantize(b"8", "float8_e4m3fn", dtype="bfloat16").tolist() == [1]"""
+    arguments = ["convert", fixture("fp8-block"), tmp_path]
+    subprocess.run([sys.executable, "-c", code, *arguments], check=True)
+    assert_same_tensors(read(tmp_path), expected("fp8-block"))

@@ -144,12 +144,12 @@ def test_a_signal(number, source, out):
     before = f"""
 import itertools, signal, floatx.checkpoint._outputs as outputs
 signal.signal(signal.SIGINT, signal.default_int_handler)
-calls, decode = itertools.count(), outputs.dequantize
+calls, decode = itertools.count(), outputs.decode
 def signalling(*args, **options):
     if next(calls) == 9:
         signal.raise_signal({int(number)})
     decode(*args, **options)
-outputs.dequantize = signalling"""
+outputs.decode = signalling"""
     result, wanted = run(source, out, before=before), reference(source)
     if number == signal.SIGINT:
         assert result.stderr == "floatx: interrupted; the same command resumes\n"
@@ -242,7 +242,7 @@ def test_a_cluster_with_a_worker_killed_midway(source, out, tmp_path):
         """The first worker to decode its third tensor dies with a shard half written."""
         from floatx.checkpoint import _convert
 
-        calls, decode = [], _outputs.dequantize
+        calls, decode = [], _outputs.decode
 
         def dying(*arguments, **options):
             calls.append(None)
@@ -251,7 +251,7 @@ def test_a_cluster_with_a_worker_killed_midway(source, out, tmp_path):
                 os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
             decode(*arguments, **options)
 
-        _outputs.dequantize, _convert.SYNC_BYTES = dying, 1
+        _outputs.decode, _convert.SYNC_BYTES = dying, 1
 
     local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path / "dask"}
     with (

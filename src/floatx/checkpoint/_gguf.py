@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._dtypes import OUTPUTS
+from .._dtypes import OUTPUTS, item_bytes
 from .._errors import FormatError
 from .._formats import BY_GGUF_TYPE
 from .._qarray import QArray
@@ -285,7 +285,7 @@ def _entry(span: Stored, kind: int) -> Entry:
     name, shape, format = span.name, span.shape, BY_GGUF_TYPE.get(kind)
     dtype = format.name if format and format.family == "dense" else _INTEGER_TYPES.get(kind)
     if dtype:
-        nbytes = math.prod(shape) * (format._unit_bytes if format else np.dtype(dtype).itemsize)
+        nbytes = math.prod(shape) * item_bytes(dtype)
         return Entry(name, dtype, shape, span._replace(dtype=dtype, nbytes=nbytes))
     if format is None:
         fault = f"has the GGUF type {kind}, which floatx does not decode"

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .. import _output
 from .._arrays import Array
-from .._decode import dequantize
-from .._dtypes import OUTPUTS
+from .._dtypes import OUTPUTS, item_bytes
 from .._qarray import QArray
 from ._compare import Squares
 from ._pieces import pieces
@@ -58,12 +58,12 @@ class Decoded(Output):
         return (Header.of(self.source.name, self.format, self.source.shape),)
 
     def write(self, stream: Stream, threads: int | None) -> None:
-        first, dtype = 0, OUTPUTS[self.format]
+        first, size = 0, item_bytes(self.format)
         for piece in pieces(self.source.qarray()):
-            out = stream.reserve(math.prod(piece.shape) * dtype.itemsize).view(dtype)
-            dequantize(piece, out=out.reshape(piece.shape), threads=threads)
+            out = stream.reserve(math.prod(piece.shape) * size).view(f"u{size}")
+            decode(piece, out, self.format, threads)
             if not _all_finite(out, self.format):
-                self._refuse_overflow(piece, out, first)
+                self._refuse_overflow(piece, out.view(OUTPUTS[self.format]), first)
             first += out.size
 
     def _refuse_overflow(self, piece: QArray, out: Array, first: int) -> None:
@@ -91,6 +91,11 @@ def dense(entry: Entry, dtype: str) -> Output:
     if entry.make or is_narrow_float:
         return in_dtype(entry, "float32" if entry.format in ("float32", "float64") else dtype)
     return Copied(entry, entry.format)
+
+
+def decode(piece: QArray, bits: Array, dtype: str, threads: int | None) -> None:
+    """Into integers, so that a short conversion need not wait for ml_dtypes to load."""
+    piece._decode(None, _output.Output.of_bits(bits.reshape(piece.shape), dtype), threads)
 
 
 def _all_finite(values: Array, dtype: str) -> bool:

@@ -6,9 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from .._dtypes import FLOATS
+from .._dtypes import item_bytes
 from .._errors import FormatError
 from ._stored import MAX_JSON_BYTES, Entry, File, Header, Stored, brief, is_shape, parse_json
 
@@ -26,7 +24,7 @@ DTYPES = {
     "F8_E8M0": "float8_e8m0fnu",
 }
 CODES = {name: code for code, name in DTYPES.items()}
-ITEM_BYTES = {name: np.dtype(FLOATS.get(name, name)).itemsize for name in CODES}
+ITEM_BYTES = {name: item_bytes(name) for name in CODES}
 METADATA = "__metadata__"
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .._arrays import Array
-from .._dtypes import FLOATS
+from .._dtypes import item_bytes, named
 from .._errors import FormatError
 from .._qarray import QArray
 
@@ -81,9 +81,7 @@ class Header(NamedTuple):
 
     @classmethod
     def of(cls, name: str, dtype: str, shape: Shape) -> "Header":
-        return cls(
-            name, dtype, shape, math.prod(shape) * np.dtype(FLOATS.get(dtype, dtype)).itemsize
-        )
+        return cls(name, dtype, shape, math.prod(shape) * item_bytes(dtype))
 
 
 class Stored(NamedTuple):
@@ -96,8 +94,7 @@ class Stored(NamedTuple):
     nbytes: int
 
     def array(self) -> Array:
-        dtype = FLOATS.get(self.dtype, self.dtype)
-        return np.ndarray(self.shape, dtype, self.file.memory, self.offset)
+        return np.ndarray(self.shape, named(self.dtype), self.file.memory, self.offset)
 
     def json(self) -> dict[str, Any]:
         """The JSON object that this tensor's bytes spell."""

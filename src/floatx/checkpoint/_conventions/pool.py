@@ -123,6 +123,8 @@ class Pool:
         zero_point = options.get("zero_point")
         if zero_point and zero_point.shape == scale.shape:
             options["zero_point"] = zero_point.viewed(shape=grid)
+        if element in CODE_FLOATS:
+            codes = codes.viewed("uint8")
         return Entry(name, format, shape, codes, QArray, options)
 
 
