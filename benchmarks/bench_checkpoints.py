@@ -38,6 +38,15 @@ with open(sys.argv[2], "wb", buffering=0) as file:
         n_bytes -= file.write(buffer[:n_bytes])
     os.fsync(file.fileno())
 """
+WRITE_DIRECTLY = """
+import mmap, os, sys
+buffer = mmap.mmap(-1, 1 << 23)
+buffer.write(os.urandom(1 << 16) * 128)
+file = os.open(sys.argv[2], os.O_WRONLY | os.O_CREAT | os.O_DIRECT)
+for _ in range(0, int(sys.argv[1]), len(buffer)):
+    os.write(file, buffer)
+os.fsync(file)
+"""
 
 rng = np.random.default_rng(0)
 
@@ -120,6 +129,8 @@ def against_the_disk(case: str, module: Module, targets: dict[str, float]) -> Re
             "floatx": (*CONVERT, source),
             "write and sync": (sys.executable, "-S", "-c", WRITE_AND_SYNC, n_bytes),
         }
+        if sys.platform == "linux":  # the disk's own limit, with no copy to the page cache
+            commands["direct writes"] = (sys.executable, "-S", "-c", WRITE_DIRECTLY, n_bytes)
         return Result(case, process_speeds(n_bytes, commands, out, 5), targets, "GB/s written")
 
 
