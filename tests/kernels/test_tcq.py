@@ -127,6 +127,11 @@ def test_the_same_bytes_on_every_machine(isa, name, digest):
     assert hashlib.sha256(fx.quantize(x, name).data).hexdigest()[:32] == digest
 
 
+def test_the_same_training_on_every_machine(isa):
+    codebook = fx.tcq.train(iterations=3, batch=32)
+    assert codebook.fingerprint[:32] == "d848001e0b578c30a11877743573b1c3"
+
+
 @both_widths
 @both_accumulators
 def test_threads_and_batching_change_nothing(isa, bits, accumulate, rng):
