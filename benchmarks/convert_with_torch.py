@@ -4,7 +4,6 @@ import os
 import sys
 from pathlib import Path
 
-import torch
 from safetensors.torch import load_file, save_file
 
 BLOCK = 128

@@ -138,6 +138,13 @@ def test_compare(floatx, tmp_path):
     ]
 
 
+@pytest.mark.parametrize("size", [1e-42, 1e-24, 1, 1e20, 6e37])
+def test_compare_at_any_magnitude(size, floatx, tmp_path):
+    a, b = np.float32([3, 4]) * np.float32(size), np.float32([-3, 4]) * np.float32(size)
+    paths = [write(tmp_path / f"{i}.safetensors", {"w": w}) for i, w in enumerate((a, b))]
+    assert json.loads(floatx("compare", *paths, "--json"))["relative_error"] == pytest.approx(1.2)
+
+
 def test_compare_across_kinds_with_a_plot(floatx, tmp_path, rng):
     pytest.importorskip("matplotlib")
     x = rng.normal(size=(1100, 2048)).astype(np.float32)
@@ -146,7 +153,7 @@ def test_compare_across_kinds_with_a_plot(floatx, tmp_path, rng):
     paths = write_gguf(tmp_path / "a.gguf", {"$\\w$": x}), tmp_path / "b.safetensors"
     (tensor,) = json.loads(floatx("compare", *paths, "--json", "--plot", plot))["tensors"]
     error = x.astype(np.float64) - np.asarray(q)
-    assert tensor["rms_error"] == pytest.approx(np.sqrt(np.mean(error**2)), rel=1e-9)
+    assert tensor["rms_error"] == pytest.approx(np.sqrt(np.mean(error**2)), rel=1e-5)
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 

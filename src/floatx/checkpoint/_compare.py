@@ -7,12 +7,14 @@ import numpy as np
 
 from .._arrays import Array
 from .._decode import dequantize
+from .._dtypes import dtype_name
 from .._qarray import QArray
 from ._checkpoint import Checkpoint
 from ._pieces import can_split_rows, pieces
 from ._stored import Shape, Tensor
 
-_IN_CACHE = 1 << 13  # and too few for BLAS to wake its threads
+_IN_CACHE = 1 << 16
+_LEAST_SUM = 1e-25
 
 
 class Squares(NamedTuple):
@@ -52,7 +54,7 @@ class Comparison(NamedTuple):
 
 def compare(a: Checkpoint, b: Checkpoint) -> Comparison:
     """Equal infinities, and two NaNs, agree. Any other that is not finite is infinitely wrong."""
-    tensors, unmatched, total = [], {}, Squares()
+    tensors, unmatched, total, meter = [], {}, Squares(), Meter()
     for name in a._entries | b._entries:
         first, second = a._entries.get(name), b._entries.get(name)
         if first is None or second is None:
@@ -62,7 +64,7 @@ def compare(a: Checkpoint, b: Checkpoint) -> Comparison:
         elif fault := first.fault or second.fault:
             unmatched[name] = fault
         else:
-            squares = measure(a[name], b[name])
+            squares = meter.measure(a[name], b[name])
             total, rms = total.joined(squares), _root(squares.errors, math.prod(first.shape))
             errors = (squares.relative_error, rms, squares.largest)
             tensors.append(Difference(name, first.shape, (first.format, second.format), *errors))
@@ -76,24 +78,48 @@ def _root(squares: float, divisor: float) -> float:
     return math.sqrt(squares / divisor) if divisor and math.isfinite(squares) else math.inf
 
 
-def measure(a: Tensor, b: Tensor, threads: int | None = None) -> Squares:
-    """How far `b` is from `a`, in float64."""
-    total, split_rows = Squares(), can_split_rows(a) and can_split_rows(b)
-    both: list[Any] = [a, b]
-    with np.errstate(all="ignore"):
-        for pair in zip(*(pieces(tensor, split_rows) for tensor in both), strict=True):
-            x, y = (_flat(piece, threads) for piece in pair)
-            spans = (slice(i, i + _IN_CACHE) for i in range(0, x.size, _IN_CACHE))
-            total = total.joined(*(_squares(x[span], y[span]) for span in spans))
-    return total
+class Meter:
+    """Measures errors. It decodes into buffers that it keeps, as fresh ones cost more to fill."""
 
+    def __init__(self, threads: int | None = None) -> None:
+        self._threads = threads
+        self._buffers = [np.empty(0, np.float32)] * 2
 
-def _flat(piece: Tensor, threads: int | None) -> Array:
-    values = dequantize(piece, threads=threads) if isinstance(piece, QArray) else piece
-    return values.reshape(-1)
+    def measure(self, a: Tensor, b: Tensor) -> Squares:
+        """How far `b` is from `a`."""
+        total, split_rows = Squares(), can_split_rows(a) and can_split_rows(b)
+        both: list[Any] = [a, b]
+        with np.errstate(all="ignore"):
+            for pair in zip(*(pieces(tensor, split_rows) for tensor in both), strict=True):
+                x, y = (self._flat(piece, side) for side, piece in enumerate(pair))
+                spans = (slice(i, i + _IN_CACHE) for i in range(0, x.size, _IN_CACHE))
+                total = total.joined(*(_squares(x[span], y[span]) for span in spans))
+        return total
+
+    def _flat(self, piece: Tensor, side: int) -> Array:
+        if not isinstance(piece, QArray):
+            if dtype_name(piece.dtype) not in ("float16", "bfloat16"):
+                return piece.reshape(-1)
+            piece = QArray(piece, dtype_name(piece.dtype))
+        if self._buffers[side].size < (size := math.prod(piece.shape)):
+            self._buffers[side] = np.empty(size, np.float32)
+        values = self._buffers[side][:size]
+        dequantize(piece, out=values.reshape(piece.shape), threads=self._threads)
+        return values
 
 
 def _squares(a: Array, b: Array) -> Squares:
+    """In float32, which is good for five digits, unless a square would leave its range."""
+    if a.dtype == b.dtype == np.float32:
+        error = a - b
+        largest = float(max(error.max(), -error.min()))
+        errors, values = float(error @ error), float(a @ a)
+        if _LEAST_SUM < values < math.inf and (not largest or _LEAST_SUM < errors < math.inf):
+            return Squares(errors, values, abs(largest))
+    return _wide_squares(a, b)
+
+
+def _wide_squares(a: Array, b: Array) -> Squares:
     wide = np.complex128 if "c" in (a.dtype.kind, b.dtype.kind) else np.float64
     x: Array = a.astype(wide)
     y: Array = b.astype(wide)

@@ -14,7 +14,7 @@ from .._encoders.element import nvfp4_global_scale
 from .._formats import find_format
 from .._qarray import QArray
 from .._scales import grid_shape
-from ._compare import Squares, measure
+from ._compare import Meter, Squares
 from ._imatrix import Importance
 from ._outputs import Output
 from ._pieces import PIECE_VALUES, pieces
@@ -32,7 +32,7 @@ class Encoded(Output):
     def encode(self, band: QArray, expert: int, threads: int | None) -> QArray: ...
 
     def write(self, stream: Stream, threads: int | None) -> Squares:
-        scales, squares = [], Squares()
+        scales, squares, meter = [], Squares(), Meter(threads)
         for expert, first_row, band in _bands(self.source.qarray()):
             try:
                 q = self.encode(band, expert, threads)
@@ -44,7 +44,7 @@ class Encoded(Output):
                 ) from None
             stream.write(q.data)
             scales += [] if q.scale is None else [q.scale]
-            squares = squares.joined(measure(band, q, threads))
+            squares = squares.joined(meter.measure(band, q))
         for scale in scales:
             stream.write(scale.view(np.uint8))
         return squares

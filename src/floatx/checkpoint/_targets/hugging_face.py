@@ -71,7 +71,7 @@ def choose(request: Request, config: dict[str, Any]) -> Choices:
             siblings = fused[parent, _FUSED.get(layer, layer)]
             siblings.members.append(entry)
             return Nvfp4(entry, format, siblings)
-        if format in OUTPUTS:
+        if format and format in OUTPUTS:
             return in_dtype(entry, format)
         return Copied(entry, entry.format) if format and not entry.make else dense(entry, dtype)
 
