@@ -4,6 +4,7 @@ import mmap
 import re
 import sys
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import floatx as fx
 from oracles.bags import assert_pooled, pool
 from oracles.rowwise import BITS
+from support import guarded, misaligned
 
 MODES = ["sum", "mean", "max"]
 TABLE = np.arange(12, dtype=np.float32).reshape(4, 3)
@@ -77,6 +79,28 @@ def test_any_integers_and_strides(dtype):
     for name, cuts in (("offsets", [1, 0]), ("lengths", [2, 1])):
         cut = {name: np.array(cuts, dtype)[::-1]}
         assert_array_equal(fx.embedding_bag(TABLE, indices, weights=weights, **cut), expected)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("place", [guarded, misaligned, torch.from_numpy])
+def test_arrays_that_need_no_converting_give_the_same_as_lists(mode, dtype, place, bags, rng):
+    q = fx.quantize(rng.standard_normal((50, 20), np.float32), "rowwise4")
+    indices, _, offsets = (array.astype(dtype) for array in bags)
+    weights = None if mode == "max" else rng.standard_normal(len(indices), np.float32)
+    for cuts, has_last in ((offsets, False), (np.append(offsets, dtype(len(indices))), True)):
+        pool = partial(fx.embedding_bag, q, mode=mode, include_last_offset=has_last)
+        ours = pool(place(indices), place(cuts), weights=None if mode == "max" else place(weights))
+        assert_array_equal(
+            ours, pool(indices.tolist(), cuts.tolist(), weights=weights), strict=True
+        )
+
+
+def test_weights_may_need_a_gradient_or_be_lazily_negated():
+    indices, offsets, weights = torch.tensor([1, 2]), torch.tensor([0]), torch.tensor([2.0, -1.0])
+    for lazy in (torch.nn.Parameter(weights), torch._neg_view(-weights), weights.bfloat16()):
+        pooled = fx.embedding_bag(TABLE, indices, offsets, weights=lazy)
+        assert_array_equal(pooled, [2 * TABLE[1] - TABLE[2]])
 
 
 def test_transposed_indices_keep_their_weights(rng):
@@ -168,6 +192,37 @@ def test_a_mapped_table_beyond_4_gib(isa, name, tmp_path, rng):
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 1.2 * before
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a sparse file")
+@pytest.mark.parametrize("name", ["rowwise2", "mxfp8", "uint8"])
+def test_rows_and_scales_set_in_mapped_files_beyond_4_gib(name, tmp_path, rng):
+    x = rng.random((3, 128), np.float32)
+    small = fx.quantize(x, name, **({"block": (1, -1)} if name == "uint8" else {}))
+    n_rows = 2**32 // small.data.shape[1] + 1000
+    rows = np.array([0, n_rows // 2, n_rows - 1])
+
+    def mapped(part):
+        if (array := getattr(small, part)) is None:
+            return None
+        large = np.memmap(tmp_path / part, array.dtype, "w+", shape=(n_rows, array.shape[1]))
+        (tmp_path / part).unlink()
+        if name != "rowwise2":
+            large[rows] = array
+        return large
+
+    parts = {part: mapped(part) for part in ("data", "scale", "zero_point", "bias")}
+    tracemalloc.start()
+    try:
+        q = fx.QArray(format=name, **parts)
+        if name == "rowwise2":
+            fx.set_rows(q, rows, x)
+        pooled = fx.embedding_bag(q, rows, np.arange(3))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert_array_equal(pooled, fx.dequantize(small))
+    assert peak < 2**22
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_nothing_to_pool(mode):
     for table in (TABLE, TABLE[:0], TABLE[:, :0]):
@@ -236,8 +291,13 @@ FAULTS = [
 ]
 
 
+@pytest.mark.parametrize("as_arrays", [False, True])
 @pytest.mark.parametrize(("error", "message", "changes"), FAULTS, ids=[f[1] for f in FAULTS])
-def test_faults_are_named(error, message, changes):
+def test_faults_are_named(error, message, changes, as_arrays):
     arguments = {"table": TABLE, "indices": [0, 1, 2], "offsets": [0, 2]} | changes
+    for name, value in arguments.items():
+        if as_arrays and isinstance(value, list):
+            is_weights = name == "weights" and np.isrealobj(value)
+            arguments[name] = np.array(value, np.float32 if is_weights else None if value else int)
     with pytest.raises(error, match=re.escape(message)):
         fx.embedding_bag(**arguments)

@@ -80,6 +80,16 @@ def as_array(value: Any, name: str) -> Array:
         ) from None
 
 
+def plain_view(value: Any) -> Array | None:
+    """A quicker `as_array`, for NumPy's arrays and the CPU tensors that convert as they are."""
+    if value is None or type(value) is np.ndarray:
+        return value
+    try:
+        return value.numpy() if is_torch(value) else None
+    except (TypeError, RuntimeError):
+        return None
+
+
 def like(model: object, array: Array) -> Any:
     """`array` as a PyTorch tensor if `model` is one, and otherwise as it is."""
     if not is_torch(model):

@@ -25,6 +25,15 @@ def decode(
 ) -> None: ...
 def decode_transposed(tensor: Tensor, out: Array, dtype: str, threads: int) -> None: ...
 def linear(x: Tensor, weights: Tensor, out: Array, int8: bool, threads: int) -> None: ...
+def pool_by_offsets(
+    table: Tensor,
+    indices: Array,
+    offsets: Array,
+    weights: Array | None,
+    mode: str,
+    has_last: bool,
+    threads: int,
+) -> Array | None: ...
 def embedding_bag(
     table: Tensor,
     scale: Array | None,

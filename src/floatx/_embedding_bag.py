@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Array, as_array
+from . import _cpu
+from ._arrays import Array, as_array, like, plain_view
 from ._backend import backend_of, namespace_of, on_device_of
 from ._bags import (
     MODES,
@@ -59,6 +60,10 @@ def embedding_bag(
     data, (n_rows, cols), threads = q._array, q._shape, thread_count(threads)
     if mode not in MODES:
         raise ValueError(f"mode must be 'sum', 'mean' or 'max', not {mode!r}")
+    if lengths is None and padding_idx is None and out is None and type(data) is np.ndarray:
+        pooled = _pool_directly(q, indices, offsets, weights, mode, include_last_offset, threads)
+        if pooled is not None:
+            return pooled
     given = as_integers(data, indices, "indices")
     bags = Bags(
         kernel_indices(given),
@@ -86,6 +91,19 @@ def embedding_bag(
         check_values()
         raise IndexError("an index was out of range, and has changed since")
     return output.result(q._model)
+
+
+def _pool_directly(
+    q: QArray, indices: Any, offsets: Any, weights: Any, mode: str, has_last: bool, threads: int
+) -> Any:
+    """A short cut for the CPU's usual call. None leaves the work, or the error, to the verb."""
+    indices, offsets, factors = plain_view(indices), plain_view(offsets), plain_view(weights)
+    if indices is None or offsets is None or (factors is None and weights is not None):
+        return None
+    if q._format.name == "uint8":  # see _kernel_table
+        return None
+    pooled = _cpu.pool_by_offsets(q._tensor(), indices, offsets, factors, mode, has_last, threads)
+    return pooled if pooled is None else like(q._model, pooled)
 
 
 def _as_table(table: Any) -> QArray:

@@ -1,6 +1,8 @@
 /* Plans an embedding_bag: shares the bags among threads by work, and picks the kernel. */
 #include "embedding_bag.h"
 
+#include <stdlib.h>
+
 #include "dispatch.h"
 #include "pool.h"
 
@@ -76,4 +78,18 @@ bool fx_embedding_bag(const fx_bags *bags, int threads) {
     }
     if (!j.failed) fx_parallel_for(run_chunk, &j, n_chunks, threads);
     return !j.failed;
+}
+
+bool fx_embedding_bag_by_offsets(fx_bags bags, const uint8_t *offsets, int offset_bytes,
+                                 bool has_last, int threads) {
+    /* A copy, so that no other thread can change them once they are checked. */
+    int64_t *bounds = malloc((bags.n_bags + 1) * sizeof *bounds);
+    if (!bounds) return false;
+    bounds[bags.n_bags] = bags.n_indices;
+    for (int64_t i = 0; i < bags.n_bags + has_last; i++)
+        bounds[i] = fx_integer_at(offsets, i, offset_bytes);
+    bags.bounds = bounds;
+    const bool succeeded = fx_embedding_bag(&bags, threads);
+    free(bounds);
+    return succeeded;
 }

@@ -35,6 +35,19 @@ typedef struct {
 /* Returns false if an index names no row, or `bounds` do not rise from 0 to `n_indices`. */
 bool fx_embedding_bag(const fx_bags *bags, int threads);
 
+/* The same, with where each bag starts in place of `bounds`, and if `has_last` where the last ends.
+ * It also returns false if memory runs out. */
+bool fx_embedding_bag_by_offsets(fx_bags bags, const uint8_t *offsets, int offset_bytes,
+                                 bool has_last, int threads);
+
+/* Entry i among int32 or int64 at any address. */
+FX_INLINE int64_t fx_integer_at(const uint8_t *integers, int64_t i, int n_bytes) {
+    int32_t narrow;
+    int64_t wide;
+    if (n_bytes == 4) return memcpy(&narrow, integers + 4 * i, 4), narrow;
+    return memcpy(&wide, integers + 8 * i, 8), wide;
+}
+
 /* The kernel, for bags `first` to `end - 1`. With `check_only`, it writes nothing. */
 typedef bool fx_bag_function(const fx_bags *bags, int64_t first, int64_t end, bool check_only);
 

@@ -18,9 +18,8 @@ typedef struct {
     unsigned last;      /* the column, within the stripe, of the last vector */
     int64_t to_scaling; /* the bytes from the stripe to a fused row's scale */
     fx_column scale, bias;
-    int rows_ahead;
     const uint8_t *next_indices;
-    bool is_max, is_weighted;
+    bool is_max, is_weighted, is_far;
 } stripe;
 
 #define FOR_VECTORS(v, s) \
@@ -78,24 +77,37 @@ FX_INLINE vf32 load_values(const uint8_t *p, uint64_t i, fx_row_scaling scaling,
 
 /* ---- Rows ---- */
 
-/* Asks for the stripe's lines in the rows that come some way after n from i on. The last stripe,
- * pooled first, brings the scale with it. */
-FX_INLINE void look_ahead(stripe s, const fx_bag_window *window, int64_t i, int n) {
+/* Asks for the stripe's lines in n rows. The last stripe, pooled first, brings the scale too. */
+FX_INLINE void prefetch_rows(stripe s, const fx_bag_window *window, int64_t first, int n,
+                             bool is_far) {
     const int bits = bits_of(s.format);
     const int last_byte = (int)(s.last + FX_LANES) * bits / 8 + scaling_bytes(s.format) - 1;
-    prefetch(s.next_indices, 8 * i);
     FX_UNROLL
-    for (int j = 0; j < n; j++) {
-        const int64_t later = i + j + s.rows_ahead;
+    for (int64_t i = first; i < first + n; i++) {
+        const uint8_t *row = window->rows[i];
         FX_UNROLL
         for (int byte = 0; byte <= (s.n_vectors - 1) * FX_LANES * bits / 8; byte += FX_LINE)
-            prefetch(window->rows[later], byte);
-        prefetch(window->rows[later], last_byte);
+            prefetch(row, byte, is_far);
+        prefetch(row, last_byte, is_far);
         if (s.format == FX_uint8) {
-            prefetch(s.scale.data, window->numbers[later] * s.scale.stride);
-            prefetch(s.bias.data, window->numbers[later] * s.bias.stride);
+            prefetch(s.scale.data, window->numbers[i] * s.scale.stride, is_far);
+            prefetch(s.bias.data, window->numbers[i] * s.bias.stride, is_far);
         }
     }
+}
+
+/* Goes with pooling n rows from i on. */
+FX_INLINE void look_ahead(stripe s, const fx_bag_window *window, int64_t i, int n) {
+    prefetch(s.next_indices, 8 * i, false);
+    if (!s.is_far) {
+        const int n_bytes = s.n_vectors * FX_LANES * bits_of(s.format) / 8;
+        prefetch_rows(s, window, i + near_rows_ahead(n_bytes), n, false);
+        return;
+    }
+    /* A busy cache drops requests. Asking three times gains up to 1.7x on Zen 4, for wide rows. */
+    FX_UNROLL
+    for (int ahead = FX_WINDOW_AHEAD; ahead > 0; ahead -= FX_WINDOW_AHEAD / 3)
+        prefetch_rows(s, window, i + ahead, n, true);
 }
 
 FX_INLINE void pool_row(stripe s, const fx_bag_window *window, int64_t i, bool is_max,
@@ -107,17 +119,8 @@ FX_INLINE void pool_row(stripe s, const fx_bag_window *window, int64_t i, bool i
     }
 }
 
-/* Adds unweighted rows. */
-FX_INLINE void add_group(stripe s, const fx_bag_window *window, int64_t first, vf32 *pooled) {
-    FOR_GROUP(i, first) {
-        const fx_row_scaling scaling = load_scaling(s, window, i);
-        FOR_VECTORS(v, s)
-            pooled[v] += load_values(window->rows[i], column(s, v), scaling, s.format);
-    }
-}
-
-/* The same for rowwise8. Starting from the sum of the biases saves nearly one operation in four. A
- * larger group would lose accuracy, as the products have to cancel that sum. */
+/* Adds unweighted rowwise8 rows. Starting from the sum of the biases saves nearly one operation in
+ * four. A larger group would lose accuracy, as the products have to cancel that sum. */
 FX_INLINE void add_byte_group(stripe s, const fx_bag_window *window, int64_t first, vf32 *pooled) {
     vf32 biases = splat(-0.0f), sums[FX_STRIPE_VECTORS];
     FOR_GROUP(i, first) biases += load_scaling(s, window, i).bias;
@@ -130,20 +133,22 @@ FX_INLINE void add_byte_group(stripe s, const fx_bag_window *window, int64_t fir
     FOR_VECTORS(v, s) pooled[v] += sums[v];
 }
 
-/* Rows i to end - 1. Groups spare a narrow stripe most of the loop's own cost. */
+/* Rows i to end - 1. Groups spare a narrow stripe most of the loop's own cost. Weights of one
+ * are multiplied in too: on Zen, additions would compete with conversions for their units. */
 FX_INLINE void pool_bag(stripe s, const fx_bag_window *window, int64_t i, int64_t end,
                         vf32 *pooled) {
     if (s.is_max) {
         for (; i < end; i++) look_ahead(s, window, i, 1), pool_row(s, window, i, true, pooled);
         return;
     }
-    const bool has_groups = s.format == FX_rowwise8 || s.n_vectors <= FX_STRIPE_VECTORS / 2;
-    for (; has_groups && !s.is_weighted && i + GROUP <= end; i += GROUP) {
+    const bool has_groups =
+        s.format == FX_rowwise8 ? !s.is_weighted : s.n_vectors <= FX_STRIPE_VECTORS / 2;
+    for (; has_groups && i + GROUP <= end; i += GROUP) {
         look_ahead(s, window, i, GROUP);
         if (s.format == FX_rowwise8)
             add_byte_group(s, window, i, pooled);
         else
-            add_group(s, window, i, pooled);
+            FOR_GROUP(j, i) pool_row(s, window, j, false, pooled);
     }
     for (; i < end; i++) look_ahead(s, window, i, 1), pool_row(s, window, i, false, pooled);
 }
@@ -163,10 +168,10 @@ FX_INLINE void pool_stripe(const fx_bags *bags, const fx_bag_window *window, int
         .to_scaling = (cols - col) * bits / 8,
         .scale = bags->scale,
         .bias = bags->bias,
-        .rows_ahead = window->rows_ahead,
         .next_indices = window->next_indices,
         .is_max = bags->mode == FX_BAG_MAX,
         .is_weighted = bags->weights,
+        .is_far = window->is_far,
     };
 
     uint8_t *out = window->out + 4 * col;
@@ -186,7 +191,7 @@ FX_INLINE void pool_stripe(const fx_bags *bags, const fx_bag_window *window, int
 }
 
 static void move_rows(fx_bag_window *window, int64_t n_bytes) {
-    const int n = window->ends[window->n_bags - 1] + window->rows_ahead;
+    const int n = window->ends[window->n_bags - 1] + FX_WINDOW_AHEAD;
     for (int i = 0; i < n; i++)
         window->rows[i] = (const uint8_t *)((uintptr_t)window->rows[i] + n_bytes);
 }

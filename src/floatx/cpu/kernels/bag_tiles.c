@@ -10,6 +10,8 @@ FX_INLINE void pool_tiles(const fx_bags *bags, const fx_bag_window *window, fx_r
     const int n_bytes = width / format->block_values * format->block_bytes;
     const int scale_bytes = table->scale.data ? fx_formats[table->scale.format].block_bytes : 0;
     const int64_t first_scale = scale_bytes ? col / table->run : 0;
+    const bool is_far = window->is_far;
+    const int ahead = is_far ? FX_WINDOW_AHEAD / 3 : near_rows_ahead(n_bytes);
 
     _Alignas(FX_LINE) float tile[FX_TILE], pooled[FX_TILE];
     uint8_t *out = window->out + 4 * col;
@@ -17,11 +19,13 @@ FX_INLINE void pool_tiles(const fx_bags *bags, const fx_bag_window *window, fx_r
         for (int j = 0; j < width; j += FX_LANES) store_f32(pooled + j, start_value(is_max));
         if (bag == 0 && window->resumes) memcpy(pooled, out, 4 * (size_t)width);
         for (; i < window->ends[bag]; i++) {
-            const fx_row later = fx_locate_row(table, window->numbers[i + window->rows_ahead]);
-            for (int byte = 0; byte < n_bytes; byte += FX_LINE) prefetch(later.data, start + byte);
-            prefetch(later.data, start + n_bytes - 1);
+            const fx_row later = fx_locate_row(table, window->numbers[i + ahead]);
+            for (int byte = 0; byte < n_bytes; byte += FX_LINE)
+                prefetch(later.data, start + byte, is_far);
+            prefetch(later.data, start + n_bytes - 1, is_far);
             if (scale_bytes)
-                prefetch(table->scale.data, (later.first_scale + first_scale) * scale_bytes);
+                prefetch(table->scale.data, (later.first_scale + first_scale) * scale_bytes,
+                         is_far);
 
             fx_seek(reader, window->numbers[i], col);
             fx_read(reader, width, tile);

@@ -3,13 +3,7 @@
 
 enum {
     VECTOR_BYTES = 4 * FX_LANES, /* the widest load of a row */
-    STRIPE_VALUES = FX_STRIPE_VECTORS * FX_LANES,
-    /* A table of up to this size is mostly in the caches, where a long prefetch only crowds the
-     * first level. On Zen 5, the wrong one of these distances costs a fifth, or up to a half beyond
-     * it. */
-    NEAR_TABLE_BYTES = 16 << 20,
-    NEAR_BYTES_AHEAD = 3 << 10,
-    FAR_BYTES_AHEAD = 16 << 10,
+    NEAR_TABLE_BYTES = 6 << 20,  /* on Zen 4, the two ways to prefetch are level here */
 };
 
 /* A copy of the table's last bytes with room after it, for rows that are narrower than a vector. */
@@ -22,31 +16,18 @@ FX_INLINE int64_t row_stride(const fx_tensor *table) {
     return table->n_axes ? table->axes[0].stride : 0;
 }
 
-static int64_t bytes_of(const fx_tensor *table, int64_t cols) {
+static int64_t row_bytes(const fx_tensor *table) {
     const fx_format_info *format = &fx_formats[table->format];
-    return cols * format->block_bytes / format->block_values + format->row_extra_bytes;
-}
-
-static int rows_ahead(const fx_tensor *table) {
-    const bool is_near = table->rows <= NEAR_TABLE_BYTES / bytes_of(table, table->cols);
-    const int64_t fetched = bytes_of(table, FX_MIN(table->cols, STRIPE_VALUES)) + FX_LINE;
-    return (int)FX_MIN((is_near ? NEAR_BYTES_AHEAD : FAR_BYTES_AHEAD) / fetched, FX_WINDOW_AHEAD);
+    return table->cols * format->block_bytes / format->block_values + format->row_extra_bytes;
 }
 
 static void copy_table_end(const fx_tensor *table, table_end *copy) {
     const int64_t reach = (table->rows - 1) * row_stride(table);
-    const int64_t end = FX_MAX(reach, 0) + bytes_of(table, table->cols);
+    const int64_t end = FX_MAX(reach, 0) + row_bytes(table);
     const int64_t start = FX_MAX(end - VECTOR_BYTES, FX_MIN(reach, 0));
     memset(copy->bytes, 0, sizeof copy->bytes);
     memcpy(copy->bytes, table->data + start, end - start);
     copy->start = (uintptr_t)(table->data + start);
-}
-
-FX_INLINE int64_t index_at(const uint8_t *indices, int64_t i, int index_bytes) {
-    int32_t narrow;
-    int64_t wide;
-    if (index_bytes == 4) return memcpy(&narrow, indices + 4 * i, 4), narrow;
-    return memcpy(&wide, indices + 8 * i, 8), wide;
 }
 
 /* Each index is read once, so another thread that changes it cannot get it past the check. The loop
@@ -58,7 +39,7 @@ FX_INLINE bool locate_rows_as(const fx_bags *bags, int64_t position, int n,
     const uintptr_t data = (uintptr_t)bags->table->data;
     uint64_t signs = 0;
     for (int i = 0; i < n; i++) {
-        const uint64_t number = index_at(indices, i, index_bytes);
+        const uint64_t number = fx_integer_at(indices, i, index_bytes);
         signs |= number | (last_row - number);
         window->numbers[i] = (int64_t)number;
         window->rows[i] = (const uint8_t *)(data + number * stride);
@@ -68,7 +49,7 @@ FX_INLINE bool locate_rows_as(const fx_bags *bags, int64_t position, int n,
 
 /* Fills the window with n rows, and with those that follow. False if an index names no row. */
 static bool locate_rows(const fx_bags *bags, int64_t position, int n, fx_bag_window *window) {
-    const int n_wanted = n + window->rows_ahead;
+    const int n_wanted = n + FX_WINDOW_AHEAD;
     const int n_known = (int)FX_MIN(n_wanted, bags->bounds[bags->n_bags] - position);
     for (int i = n_known; i < n_wanted; i++)
         window->rows[i] = bags->table->data, window->numbers[i] = 0;
@@ -96,9 +77,8 @@ static void drop_padding(fx_bag_window *window, int64_t padding) {
         }
         window->ends[bag] = kept;
     }
-    memmove(window->rows + kept, window->rows + i, window->rows_ahead * sizeof *window->rows);
-    memmove(window->numbers + kept, window->numbers + i,
-            window->rows_ahead * sizeof *window->numbers);
+    memmove(window->rows + kept, window->rows + i, FX_WINDOW_AHEAD * sizeof *window->rows);
+    memmove(window->numbers + kept, window->numbers + i, FX_WINDOW_AHEAD * sizeof *window->numbers);
 }
 
 static void finish_bag(uint8_t *out, int64_t cols, int64_t n_rows, fx_bag_mode mode) {
@@ -126,7 +106,7 @@ static bool check_indices(const fx_bags *bags, int64_t position, int64_t end,
 bool FX_KERNEL(fx_pool_bags)(const fx_bags *bags, int64_t first, int64_t end, bool check_only) {
     const int64_t *bounds = bags->bounds, cols = bags->table->cols;
     _Alignas(FX_LINE) fx_bag_window window;
-    window.rows_ahead = rows_ahead(bags->table);
+    window.is_far = bags->table->rows > NEAR_TABLE_BYTES / row_bytes(bags->table);
     if (check_only) return check_indices(bags, bounds[first], bounds[end], &window);
 
     fx_reader reader;
@@ -152,8 +132,7 @@ bool FX_KERNEL(fx_pool_bags)(const fx_bags *bags, int64_t first, int64_t end, bo
 
         const int n = window.ends[window.n_bags - 1];
         if (!locate_rows(bags, position, n, &window)) return false;
-        window.next_indices =
-            bags->indices + (position + n + window.rows_ahead) * bags->index_bytes;
+        window.next_indices = bags->indices + (position + n + FX_WINDOW_AHEAD) * bags->index_bytes;
         if (is_narrow) redirect_last_rows(&window, n, &copy);
         if (bags->weights) memcpy(window.weights, bags->weights + 4 * position, 4 * (size_t)n);
         if (bags->padding >= 0) drop_padding(&window, bags->padding);

@@ -11,7 +11,7 @@
 enum {
     FX_WINDOW = 512,       /* the most rows, and the most bags */
     FX_STRIPE_VECTORS = 8, /* the most sums that stay in registers */
-    FX_WINDOW_AHEAD = 96,  /* the most further rows, which are only for prefetching */
+    FX_WINDOW_AHEAD = 72,  /* further rows, which are only for prefetching */
 };
 
 typedef struct {
@@ -21,9 +21,9 @@ typedef struct {
     float weights[FX_WINDOW];
     int ends[FX_WINDOW]; /* of each bag, among `rows` */
     int n_bags;
-    uint8_t *out;   /* the first bag's row */
-    bool resumes;   /* the first bag began in an earlier window, and `out` has its result so far */
-    int rows_ahead; /* how far to prefetch */
+    uint8_t *out; /* the first bag's row */
+    bool resumes; /* the first bag began in an earlier window, and `out` has its result so far */
+    bool is_far;  /* the table is too large to stay in the caches */
     const uint8_t *next_indices; /* the next window's, for prefetching */
 } fx_bag_window;
 
@@ -41,9 +41,17 @@ FX_INLINE vf32 pool(vf32 so_far, vf32 x, float weight, bool is_max) {
     return is_max ? choose(is_nan(x), x, maximum(x, so_far)) : fmadd(x, splat(weight), so_far);
 }
 
-/* The address need not be valid. */
-FX_INLINE void prefetch(const void *p, int64_t offset) {
-    __builtin_prefetch((const void *)((uintptr_t)p + offset));
+/* Where the table is in the caches, a longer prefetch only crowds the first level. */
+FX_INLINE int near_rows_ahead(int row_bytes) { return FX_MIN(3072 / (row_bytes + FX_LINE), 24); }
+
+/* The address need not be valid. Far lines are asked only into the second-level cache, which can
+ * wait for many more of them at once than the first: on Zen 4, that more than doubles the speed. */
+FX_INLINE void prefetch(const void *p, int64_t offset, bool is_far) {
+    const void *address = (const void *)((uintptr_t)p + offset);
+    if (is_far)
+        __builtin_prefetch(address, 0, 2);
+    else
+        __builtin_prefetch(address);
 }
 
 #endif
