@@ -77,6 +77,17 @@ def test_error_is_below_upstreams(name, matrix):
         assert error(x, name) < upstream["plain"]
 
 
+@pytest.mark.parametrize(("name", "ggml"), [("q2_k", 0.1743), ("q4_k", 0.04095), ("q5_k", 0.01994)])
+def test_values_of_one_sign_need_no_negative_minimum(name, ggml):
+    x, importance = real_weights()
+    assert error(abs(x[:16]), name, importance) < 0.95 * ggml
+
+
+@pytest.mark.parametrize("name", ["q2_k", "q3_k", "q4_k", "q5_k", "q6_k"])
+def test_ternary_weights_survive(name, rng):
+    assert error(rng.integers(-1, 2, (8, 512)).astype(np.float32), name, rng.random(512)) < 0.02
+
+
 @every_type
 def test_same_bytes_as_the_scalar_code(isa, name, rng):
     x = awkward_blocks(rng, 5 if EMULATED else 35)

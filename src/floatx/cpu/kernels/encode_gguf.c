@@ -6,37 +6,42 @@
 
 typedef struct {
     void (*pack)(const fx_fields *, vu32 *block);
-    /* If there is one, it takes the place of the search when no importance is given. */
-    void (*direct)(const fx_alphabet *, const vf32 *x, fx_fields *);
     fx_search search;
 } encoder;
 
-#define ENCODER(name, direct, alphabet, ...) \
-    [FX_##name] = {pack_##name, direct, {&FX_ALPHABET(alphabet), __VA_ARGS__}}
+#define SEARCH(name, alphabet, ...) \
+    [FX_##name] = {pack_##name, {&FX_ALPHABET(alphabet), __VA_ARGS__}}
 
 // clang-format off
 static const encoder encoders[FX_FORMAT_COUNT] = {
-    ENCODER(q4_0,    round_by_extreme,   signed_four_bits,  32, {1, 1, 1},      false, {16, 0.85f, 1.2f}, {0, 1, 1}, 1, 1, 0.1f, 0),
-    ENCODER(q4_1,    round_by_range,     four_bits,         32, {1, 1, 1},      true,  {32, 0.85f, 1.15f}, {0, 1, 1}, 1, 1, 0.1f, 0),
-    ENCODER(q5_0,    round_by_extreme,   signed_five_bits,  32, {1, 1, 1},      false, {16, 0.85f, 1.1f}, {0, 1, 1}, 1, 1, 0.1f, 0),
-    ENCODER(q5_1,    round_by_range,     five_bits,         32, {1, 1, 1},      true,  {32, 0.9f, 1.08f}, {0, 1, 1}, 1, 1, 0.1f, 0),
-    ENCODER(q8_0,    round_by_magnitude, signed_eight_bits, 32, {1, 1, 1},      false, {16, 0.92f, 1.005f}, {0, 1, 1}, 1, 1, 0.1f, 0),
-    ENCODER(q2_k,    NULL,               two_bits,          16, {0, 15, 1},     true,  {24, 0.8f, 1.6f}, {16, 0.85f, 1.1f}, 4, 1, 0.1f, 0),
-    ENCODER(q3_k,    NULL,               signed_three_bits, 16, {-32, 31, 1},   false, {12, 0.7f, 1.3f}, {8, 0.95f, 1.1f}, 4, 1, 0.1f, 0),
-    ENCODER(q4_k,    NULL,               four_bits,         32, {0, 63, 1},     true,  {32, 0.85f, 1.15f}, {16, 0.97f, 1.1f}, 4, 1, 0.1f, 0),
-    ENCODER(q5_k,    NULL,               five_bits,         32, {0, 63, 1},     true,  {32, 0.9f, 1.08f}, {16, 0.97f, 1.1f}, 4, 1, 0.1f, 0),
-    ENCODER(q6_k,    NULL,               signed_six_bits,   16, {-128, 127, 1}, false, {16, 0.78f, 1.03f}, {8, 1, 1.1f}, 2, 1, 0.1f, 0),
-    ENCODER(iq4_nl,  NULL,               iq4_without_lift,  32, {1, 1, 1},      false, {24, 0.8f, 1.2f}, {0, 1, 1}, 1, 1, 0.1f, 0),
-    ENCODER(iq4_xs,  NULL,               iq4_without_lift,  32, {-32, 31, 1},   false, {6, 0.93f, 1.14f}, {2, 0.98f, 1.04f}, 1, 0, 0.1f, 0),
-    ENCODER(iq2_k,   NULL,               iq2,               16, {-8, 7, 1},     false, {16, 0.7f, 1.6f}, {16, 0.85f, 1.15f}, 4, 2, 0.1f, 0),
-    ENCODER(iq3_k,   NULL,               iq3,               16, {-31, 31, 2},   false, {24, 0.75f, 1.3f}, {16, 0.95f, 1.15f}, 4, 1, 0.1f, 0),
-    ENCODER(iq4_k,   NULL,               iq4,               16, {-32, 31, 1},   false, {32, 0.8f, 1.15f}, {16, 0.97f, 1.15f}, 4, 1, 0.1f, 0),
-    ENCODER(iq5_k,   NULL,               iq5,               16, {-32, 31, 1},   false, {32, 0.85f, 1.08f}, {16, 0.97f, 1.15f}, 4, 1, 0.1f, 0),
-    ENCODER(iq6_k,   NULL,               iq6,               16, {-128, 127, 1}, false, {32, 0.88f, 1.04f}, {8, 1, 1.1f}, 4, 1, 0.1f, 0),
-    ENCODER(iq2_xxs, NULL,               iq2_xxs,           32, {1, 31, 2},     false, {4, 0.7f, 1.4f}, {8, 0.9f, 1.1f}, 2, 1, 0.1f, 0),
-    ENCODER(iq3_xxs, NULL,               iq3_xxs,           32, {1, 31, 2},     false, {6, 0.7f, 1.3f}, {8, 0.9f, 1.1f}, 2, 1, 0.1f, 0),
+    /*     format   alphabet           sub s               min    reach                block_scale         kept  neighbours */
+    SEARCH(q4_0,    signed_four_bits,  32, {1, 1, 1},      false, {16, 0.85f, 1.2f},   {0},                1,    1),
+    SEARCH(q4_1,    four_bits,         32, {1, 1, 1},      true,  {32, 0.85f, 1.15f},  {0},                1,    1),
+    SEARCH(q5_0,    signed_five_bits,  32, {1, 1, 1},      false, {16, 0.85f, 1.1f},   {0},                1,    1),
+    SEARCH(q5_1,    five_bits,         32, {1, 1, 1},      true,  {32, 0.9f, 1.08f},   {0},                1,    1),
+    SEARCH(q8_0,    signed_eight_bits, 32, {1, 1, 1},      false, {16, 0.92f, 1.005f}, {0},                1,    1),
+    SEARCH(q2_k,    two_bits,          16, {0, 15, 1},     true,  {32, 0.55f, 1.6f},   {16, 0.85f, 1.1f},  4,    1),
+    SEARCH(q3_k,    signed_three_bits, 16, {-32, 31, 1},   false, {12, 0.7f, 1.3f},    {8, 0.95f, 1.1f},   4,    1),
+    SEARCH(q4_k,    four_bits,         32, {0, 63, 1},     true,  {32, 0.85f, 1.15f},  {16, 0.97f, 1.1f},  4,    1),
+    SEARCH(q5_k,    five_bits,         32, {0, 63, 1},     true,  {32, 0.9f, 1.08f},   {16, 0.97f, 1.1f},  4,    1),
+    SEARCH(q6_k,    signed_six_bits,   16, {-128, 127, 1}, false, {16, 0.78f, 1.03f},  {8, 1, 1.1f},       2,    1),
+    SEARCH(iq4_nl,  iq4_without_lift,  32, {1, 1, 1},      false, {24, 0.8f, 1.2f},    {0},                1,    1),
+    SEARCH(iq4_xs,  iq4_without_lift,  32, {-32, 31, 1},   false, {6, 0.93f, 1.14f},   {2, 0.98f, 1.04f},  1,    0),
+    SEARCH(iq2_k,   iq2,               16, {-8, 7, 1},     false, {16, 0.7f, 1.6f},    {16, 0.85f, 1.15f}, 4,    2),
+    SEARCH(iq3_k,   iq3,               16, {-31, 31, 2},   false, {24, 0.75f, 1.3f},   {16, 0.95f, 1.15f}, 4,    1),
+    SEARCH(iq4_k,   iq4,               16, {-32, 31, 1},   false, {32, 0.8f, 1.15f},   {16, 0.97f, 1.15f}, 4,    1),
+    SEARCH(iq5_k,   iq5,               16, {-32, 31, 1},   false, {32, 0.85f, 1.08f},  {16, 0.97f, 1.15f}, 4,    1),
+    SEARCH(iq6_k,   iq6,               16, {-128, 127, 1}, false, {32, 0.88f, 1.04f},  {8, 1, 1.1f},       4,    1),
+    SEARCH(iq2_xxs, iq2_xxs,           32, {1, 31, 2},     false, {4, 0.7f, 1.4f},     {8, 0.9f, 1.1f},    2,    1),
+    SEARCH(iq3_xxs, iq3_xxs,           32, {1, 31, 2},     false, {6, 0.7f, 1.3f},     {8, 0.9f, 1.1f},    2,    1),
 };
 // clang-format on
+
+/* Where a format has one, this takes the place of the search when no importance is given. */
+static void (*const direct[FX_FORMAT_COUNT])(const fx_alphabet *, const vf32 *x, fx_fields *) = {
+    [FX_q4_0] = round_by_extreme, [FX_q4_1] = round_by_range,     [FX_q5_0] = round_by_extreme,
+    [FX_q5_1] = round_by_range,   [FX_q8_0] = round_by_magnitude,
+};
 
 /* Consecutive blocks that wait to be encoded together. */
 typedef struct {
@@ -125,8 +130,9 @@ static bool flush(batch *b) {
     if (!require_encodable(b, x)) return false;
 
     fx_fields fields;
-    if (!b->job->importance && e->direct) {
-        e->direct(e->search.alphabet, x, &fields);
+    const fx_format format = b->job->target->format;
+    if (!b->job->importance && direct[format]) {
+        direct[format](e->search.alphabet, x, &fields);
     } else {
         if (b->job->importance)
             load_lanes(b->importance, n, importance);
@@ -153,7 +159,7 @@ void FX_KERNEL(fx_encode_gguf_chunk)(void *context, int64_t chunk) {
 
     batch b;
     b.job = job, b.encoder = &encoders[format], b.n = 0, b.position = fx_position(&source);
-    b.block_values = fx_formats[format].block_values,
+    b.block_values = fx_formats[format].block_values;
     b.block_bytes = fx_formats[format].block_bytes;
     const uint8_t *row_importance = NULL;
     while (fx_next_values(&source)) {

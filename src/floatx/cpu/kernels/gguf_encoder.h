@@ -99,10 +99,9 @@ typedef struct {
     /* How hard to search; gguf_search.c explains each. */
     fx_trials reach, block_scale;
     int n_kept, n_neighbours;
-    float emphasis, gain;
 } fx_search;
 
-/* Encodes the n values of a block. `importance` is overwritten. Lanes that hold a value which is
+/* Encodes the n values of a block. Both inputs are overwritten. Lanes that hold a value which is
  * not finite, or is too large for the format, come out meaningless. */
 #define fx_search_block FX_KERNEL(fx_search_block)
 void fx_search_block(const fx_search *search, int n, vf32 *x, vf32 *importance, fx_fields *out);

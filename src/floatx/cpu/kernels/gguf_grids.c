@@ -25,8 +25,7 @@ typedef struct {
     vf32 plain, flip;
 } cost;
 
-/* The costs of every choice of magnitudes for two runs of values, the first being the high digit.
- */
+/* The costs of all choices of magnitudes for two runs of values; the first is the high digit. */
 FX_INLINE void combine(const cost *first, const cost *second, int n, cost *out) {
     for (int a = 0; a < n; a++) {
         FX_UNROLL

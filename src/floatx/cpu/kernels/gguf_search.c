@@ -10,7 +10,7 @@
  * Formats with a minimum do the same in two dimensions. */
 #include "gguf_encoder.h"
 
-enum { MAX_KEPT = 8 };
+enum { MAX_KEPT = 4 };
 
 #define LARGEST_F16 65504.0f
 #define NO_FIT 0x1p127f /* above any error */
@@ -87,22 +87,20 @@ FX_INLINE vf32 sum_of_residuals(const part *p, fx_line line, fx_sums sums) {
 /* ---- Weights ---- */
 
 /* Turns importance into weights. These have a floor, which makes zeros count as equals and keeps
- * the sums well conditioned. `emphasis` favours large values, which a model misses most. Values
- * that no float16 scale can reach become zeros, so that nothing below underflows. */
-static void weigh(const fx_search *search, int n, vf32 *x, vf32 *w) {
-    vf32 most = splat(0), squares = splat(0);
+ * the sums well conditioned. Values that no float16 scale can reach become zeros, so that nothing
+ * below underflows.
+ *
+ * ggml also gives large values more weight. With this search that does not improve GPT-2. */
+static void weigh(int n, vf32 *x, vf32 *w) {
+    vf32 most = splat(0);
     for (int i = 0; i < n; i++) {
         x[i] = choose(less(absolute(x[i]), splat(0x1p-30f)), splat(0), x[i]);
         most = maximum(most, w[i]);
-        squares = fmadd(x[i], x[i], squares);
     }
     const vf32 unit = inverse_or_zero(most);
     const vf32 least = choose(less(splat(0), unit), splat(0x1p-20f), splat(1));
-    const vf32 emphasis = search->emphasis * n * inverse_or_zero(squares);
-    for (int i = 0; i < n; i++) {
-        const vf32 share = choose(less(w[i], most), w[i] * unit, splat(1));
-        w[i] = maximum(share, least) * square_root(fmadd(emphasis * x[i], x[i], splat(1)));
-    }
+    for (int i = 0; i < n; i++)
+        w[i] = maximum(choose(less(w[i], most), w[i] * unit, splat(1)), least);
 }
 
 /* ---- 1. Fits ---- */
@@ -147,6 +145,15 @@ FX_INLINE fit fit_scale_and_min(const part *p, fx_line line, fx_sums sums) {
                  maximum(fmadd(-coupling, sums.v, p->w), splat(0)), coupling};
 }
 
+/* As m has no sign, a fit that wants a negative minimum competes with what it gives at zero. */
+FX_INLINE fit without_negative_min(fit f) {
+    const vf32 moved = choose(less(f.line.min, splat(0)), -f.line.min, splat(0));
+    f.line.min += moved;
+    f.line.scale = fmadd(f.coupling, moved, f.line.scale);
+    f.error = fmadd(f.min_curvature * moved, moved, f.error);
+    return f;
+}
+
 FX_INLINE fit fit_near(const fx_search *search, const part *p, fx_line line) {
     if (search->alphabet->round_roughly) {
         const fx_products sums = search->alphabet->round_roughly(p->values, line.scale);
@@ -155,7 +162,9 @@ FX_INLINE fit fit_near(const fx_search *search, const part *p, fx_line line) {
         return (fit){.line = line, .error = error, .curvature = sums.vv};
     }
     const fx_sums sums = round_part(search, p, line, NULL);
-    return search->has_min ? fit_scale_and_min(p, line, sums) : fit_scale(line, sums);
+    if (!search->has_min) return fit_scale(line, sums);
+    const fit f = fit_scale_and_min(p, line, sums);
+    return has_sub_scales(search) ? without_negative_min(f) : f;
 }
 
 FX_INLINE void keep_better(fit *best, const fit *f) {
@@ -307,7 +316,7 @@ static block_scales refit(const part *parts, const choice *choices, int n_parts,
 }
 
 void fx_search_block(const fx_search *search, int n, vf32 *x, vf32 *importance, fx_fields *out) {
-    weigh(search, n, x, importance);
+    weigh(n, x, importance);
 
     const int size = search->sub_block, n_parts = n / size;
     part parts[FX_MAX_SUB_BLOCKS];
@@ -344,6 +353,5 @@ void fx_search_block(const fx_search *search, int n, vf32 *x, vf32 *importance, 
         out->s[j] = round_to_i32(c->s), out->m[j] = round_to_i32(c->m);
         out->lifted[j] = choose_u32(less(splat(0), c->lift), splat_u32(1), splat_u32(0));
     }
-    out->d = nearest_f16(b.d * (1 + search->gain)),
-    out->dmin = nearest_f16(b.dmin * (1 + search->gain));
+    out->d = b.d, out->dmin = b.dmin;
 }
