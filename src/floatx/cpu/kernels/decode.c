@@ -1,5 +1,6 @@
 /* One chunk of a decode: from a reader to a writer. */
 #include "reader.h"
+#include "scaled_tables.h"
 #include "writer.h"
 
 /* Scattered rows defeat the hardware's prefetcher, so the start of each is fetched this early. */
@@ -24,6 +25,10 @@ FX_INLINE void decode_chunk(const fx_decode_job *job, int64_t chunk, fx_format d
     fx_open_reader(&reader, tensor, job->round_operands ? dtype : FX_float32);
     if (job->indices) reader.lookahead = tensor->cols > 4 * FX_TILE ? BYTES_AHEAD : 0;
 
+    fx_scaled_tables tables;
+    const bool worth_tables = dtype != FX_float32 && n_cols >= FX_TILE && n_rows * n_cols >= 1 << 15;
+    fx_short_cut *short_cut = worth_tables ? fx_open_short_cut(&reader, dtype, &tables) : NULL;
+
     fx_writer_buffers buffers;
     uint8_t *out = job->out + (first_row * tensor->cols + first_col) * fx_dtype_bytes(dtype);
     fx_writer writer = fx_open_writer(&buffers, out, n_rows * n_cols, dtype, job->stream);
@@ -34,8 +39,12 @@ FX_INLINE void decode_chunk(const fx_decode_job *job, int64_t chunk, fx_format d
         fx_seek(&reader, job->indices ? job->indices[row] : row, first_col);
         for (int64_t left = n_cols; left > 0; left -= FX_TILE) {
             const int n = (int)FX_MIN(left, FX_TILE);
-            fx_read(&reader, n, fx_next_tile(&writer));
-            fx_write_tile(&writer, n);
+            if (short_cut && n == FX_TILE && short_cut(&reader, &tables, fx_next_output(&writer))) {
+                fx_write_output(&writer, FX_TILE);
+            } else {
+                fx_read(&reader, n, fx_next_tile(&writer));
+                fx_write_tile(&writer, n);
+            }
         }
     }
     fx_close_writer(&writer);

@@ -10,6 +10,7 @@ typedef float tile[FX_TILE];
 /* A tile is summed on its own, which keeps rounding errors small in long rows. */
 FX_INLINE void add_products(const float *x, tile weights[ROWS], vf32 sums[ROWS]) {
     vf32 partial[2][ROWS] = {0};
+    FX_KEEP_IN_MEMORY(*(tile(*)[ROWS])weights); /* or GCC hoists all of it out of the caller's loop */
     for (int i = 0; i < FX_TILE; i += 2 * FX_LANES) FX_UNROLL
     for (int half = 0; half < 2; half++) {
         const int at = i + half * FX_LANES;

@@ -50,10 +50,14 @@ FX_INLINE bool fx_writes_directly(const fx_writer *w) {
            (uintptr_t)w->next % fx_dtype_bytes(w->dtype) == 0;
 }
 
-/* Where the next tile is to be decoded. */
+/* Room for the next tile in the output's dtype. */
+FX_INLINE uint8_t *fx_next_output(const fx_writer *w) {
+    return fx_writes_directly(w) ? w->next : w->buffers->stage + FX_LINE;
+}
+
+/* Room for the next tile in float32. */
 FX_INLINE float *fx_next_tile(const fx_writer *w) {
-    if (w->dtype != FX_float32) return w->buffers->tile;
-    return (float *)(fx_writes_directly(w) ? w->next : w->buffers->stage + FX_LINE);
+    return w->dtype == FX_float32 ? (float *)fx_next_output(w) : w->buffers->tile;
 }
 
 FX_INLINE void fx_stream_stage(fx_writer *w, int n_bytes) {
@@ -69,25 +73,28 @@ FX_INLINE void fx_stream_stage(fx_writer *w, int n_bytes) {
     for (int i = -FX_LINE; i < 0; i += 4 * FX_LANES) store_u32(stage + i, load_u32(end + i));
 }
 
-/* Passes on the first n values of fx_next_tile. */
-FX_INLINE void fx_write_tile(fx_writer *w, int n) {
+/* Passes on the first n values of fx_next_output. */
+FX_INLINE void fx_write_output(fx_writer *w, int n) {
     const int n_bytes = n * fx_dtype_bytes(w->dtype);
-    const bool direct = fx_writes_directly(w);
-    uint8_t *stage = w->buffers->stage + FX_LINE;
-    if (w->dtype != FX_float32) {
-        if (n == FX_TILE)
-            fx_narrow(w->buffers->tile, FX_TILE, w->dtype, direct ? w->next : stage);
-        else
-            fx_narrow(w->buffers->tile, n, w->dtype, direct ? w->next : stage);
-    }
     if (w->stream) {
         fx_stream_stage(w, n_bytes);
     } else {
-        if (!direct) memcpy(w->next, stage, n_bytes);
+        if (!fx_writes_directly(w)) memcpy(w->next, w->buffers->stage + FX_LINE, n_bytes);
         for (int i = 0; i < FX_TILE * fx_dtype_bytes(w->dtype); i += FX_LINE)
             __builtin_prefetch((const void *)((uintptr_t)w->next + FX_WRITE_AHEAD + i), 1);
         w->next += n_bytes;
     }
+}
+
+/* Passes on the first n values of fx_next_tile. */
+FX_INLINE void fx_write_tile(fx_writer *w, int n) {
+    if (w->dtype != FX_float32) {
+        if (n == FX_TILE)
+            fx_narrow(w->buffers->tile, FX_TILE, w->dtype, fx_next_output(w));
+        else
+            fx_narrow(w->buffers->tile, n, w->dtype, fx_next_output(w));
+    }
+    fx_write_output(w, n);
 }
 
 FX_INLINE void fx_close_writer(fx_writer *w) {
