@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import floatx as fx
+from oracles import sample, whole_blocks
 from oracles.element import code_values, expanded, random_codes
 from support import EMULATED, OUTPUTS, assert_same_bits, rounded
 
@@ -22,5 +23,20 @@ def test_streaming_at_any_alignment(isa, shape, rng):
         room = np.full(expected.nbytes + 256, 0xA5, np.uint8)
         start = 64 - room.ctypes.data % 64 + offset
         out = room[start : start + expected.nbytes].view(OUTPUTS[dtype]).reshape(shape)
+        assert_same_bits(fx.dequantize(q, out=out, threads=threads), expected)
+        assert (room[:start] == 0xA5).all() and (room[start + expected.nbytes :] == 0xA5).all()
+
+
+@pytest.mark.skipif(EMULATED, reason="only AVX-512 streams GGUF values from registers")
+@pytest.mark.parametrize("name", [n for n, f in fx.formats().items() if f.family == "gguf"])
+def test_gguf_streaming_at_any_alignment(name, rng):
+    case = sample(name, 8, whole_blocks(name, 2080), rng)
+    rows = rng.integers(0, 8, 1024)
+    q, expected = fx.QArray(case.q.data[rows], name), case.expected[rows]
+    room = np.full(expected.nbytes + 256, 0xA5, np.uint8)
+    for offset, threads in ((0, 1), (4 * rng.integers(1, 16), 2), (61, 1)):
+        start = 64 - room.ctypes.data % 64 + offset
+        out = room[start : start + expected.nbytes].view(np.float32).reshape(q.shape)
+        room[:] = 0xA5
         assert_same_bits(fx.dequantize(q, out=out, threads=threads), expected)
         assert (room[:start] == 0xA5).all() and (room[start + expected.nbytes :] == 0xA5).all()

@@ -1,6 +1,7 @@
 """linear against a float64 product with the weights that each format's oracle decodes."""
 
 import tracemalloc
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -37,6 +38,10 @@ def is_tame(rows):
     return (largest > 1e-25) & (largest < 1e25)
 
 
+def ordinary_scales(shape, rng):
+    return rng.normal(size=shape).astype(np.float32)
+
+
 def weights(name, rows, cols, rng):
     """A matrix and its values in float64. Rows that would overflow a sum are NaN."""
     format = fx.formats()[name]
@@ -55,7 +60,8 @@ def weights(name, rows, cols, rng):
         else:
             q = fx.quantize(abs(values) if "e8m0" in name else values, name, scale=0.37)
         return q, fx.dequantize(q).astype(np.float64)
-    case = sample(name, rows, cols, rng)
+    with mock.patch("oracles.checkpoint.random_scales", ordinary_scales):
+        case = sample(name, rows, cols, rng)
     with np.errstate(all="ignore"):
         dense = case.expected.astype(np.float64)
     dense[~is_tame(dense)] = np.nan

@@ -45,7 +45,9 @@ def test_fp4_under_every_scale_byte(isa, block, scale_type, divide, dtype, rng):
     shape, global_scale = (64, 1088), np.float32(0.0137)
     data = random_codes("float4_e2m1fn_x2", shape, rng)
     grid = (shape[0] // block[0], shape[1] // block[1])
-    scale = np.resize(rng.permutation(256).astype(np.uint8), grid).view(getattr(ml_dtypes, scale_type))
+    scale = np.resize(rng.permutation(256).astype(np.uint8), grid).view(
+        getattr(ml_dtypes, scale_type)
+    )
     scaling = {"scale": guarded(scale), "global_scale": global_scale, "divide": divide}
     q = fx.QArray(guarded(data), "float4_e2m1fn_x2", block=block, **scaling)
     values, scales = code_values(data, q.format), expanded(scale, block, shape) * global_scale

@@ -60,8 +60,8 @@ FX_INLINE fx_unpacked unpack_iq3_xxs(fx_at at) {
 
 /* d@0 Q[64]@2 H[8]@66 signs[32]@74 S[4]@106 */
 FX_INLINE fx_unpacked unpack_iq3_s(fx_at at) {
-    const vu32 i = position(at), index = byte_at(at, 2 + i / 4) | bit(at, 66, i / 4) << 8;
-    const vu32 magnitudes = gather_u32(fx_iq3_s_grid, index);
+    const vu32 i = position(at), both = grid_at(at, fx_iq3_s_grid, 1, 2 + i / 4);
+    const vu32 magnitudes = both >> 4 * bit(at, 66, i / 4) & 0x0F0F0F0F;
     return signed_levels(odd_scale(f16_at(at, 0), field(at, 106, 4, 1, i / 32), 1),
                          by_bit_at(at, 74, negate_bytes(magnitudes), magnitudes));
 }

@@ -14,6 +14,15 @@ FX_INLINE void prefetch_row(const fx_tensor *tensor, int64_t number) {
         __builtin_prefetch((const void *)(row + i));
 }
 
+#define STREAM_FUNCTION(name, ...) [FX_##name] = FX_KERNEL(fx_stream_##name),
+static fx_stream_function *const stream_functions[FX_FORMAT_COUNT] = {
+#if FX_STREAMS_VECTORS
+    FX_GGUF_FORMATS(STREAM_FUNCTION)
+#else
+    NULL
+#endif
+};
+
 FX_INLINE void decode_chunk(const fx_decode_job *job, int64_t chunk, fx_format dtype) {
     const fx_tensor *tensor = job->tensor;
     const int64_t first_row = chunk / job->chunks_per_row * job->chunk_rows;
@@ -26,8 +35,12 @@ FX_INLINE void decode_chunk(const fx_decode_job *job, int64_t chunk, fx_format d
     if (job->indices) reader.lookahead = tensor->cols > 4 * FX_TILE ? BYTES_AHEAD : 0;
 
     fx_scaled_tables tables;
-    const bool worth_tables = dtype != FX_float32 && n_cols >= FX_TILE && n_rows * n_cols >= 1 << 15;
+    const bool worth_tables =
+        dtype != FX_float32 && n_cols >= FX_TILE && n_rows * n_cols >= 1 << 15;
     fx_short_cut *short_cut = worth_tables ? fx_open_short_cut(&reader, dtype, &tables) : NULL;
+
+    fx_stream_function *stream =
+        dtype == FX_float32 && job->stream ? stream_functions[tensor->format] : NULL;
 
     fx_writer_buffers buffers;
     uint8_t *out = job->out + (first_row * tensor->cols + first_col) * fx_dtype_bytes(dtype);
@@ -37,9 +50,12 @@ FX_INLINE void decode_chunk(const fx_decode_job *job, int64_t chunk, fx_format d
         if (job->indices && row + ROWS_AHEAD < job->n_rows)
             prefetch_row(tensor, job->indices[row + ROWS_AHEAD]);
         fx_seek(&reader, job->indices ? job->indices[row] : row, first_col);
-        for (int64_t left = n_cols; left > 0; left -= FX_TILE) {
+        for (int64_t left; (left = first_col + n_cols - reader.col) > 0;) {
             const int n = (int)FX_MIN(left, FX_TILE);
-            if (short_cut && n == FX_TILE && short_cut(&reader, &tables, fx_next_output(&writer))) {
+            if (stream && n == FX_TILE && fx_streams_lines(&writer)) {
+                fx_stream_tiles(&writer, stream, &reader, left / FX_TILE);
+            } else if (short_cut && n == FX_TILE &&
+                       short_cut(&reader, &tables, fx_next_output(&writer))) {
                 fx_write_output(&writer, FX_TILE);
             } else {
                 fx_read(&reader, n, fx_next_tile(&writer));

@@ -1,8 +1,8 @@
 /* Tile functions of the dense and element formats. */
 #include "elements.h"
 
-#include "reader.h"
 #include "scales.h"
+#include "sink.h"
 
 /* The last values of a row, which do not fill a vector. */
 FX_INLINE vf32 load_tail(const uint8_t *data, int first, int n, fx_load_function *load, int bits) {
@@ -29,45 +29,50 @@ void fx_widen(fx_format format, const uint8_t *data, int n, float *out) {
 }
 
 /* A whole tile, in runs of a constant length. */
-FX_INLINE void multiply_tile(const uint8_t *data, const float *scale, int run, float *out,
+FX_INLINE void multiply_tile(const uint8_t *data, const float *scale, int run, fx_sink *sink,
                              fx_load_function *load) {
     const int step = FX_MAX(run, 4 * FX_LANES);
     for (int i = 0; i < FX_TILE; i += step, scale += step / run)
         for (int j = 0; j < step; j += FX_LANES)
-            store_f32(out + i + j, load(data, i + j) * scale[j / run]);
+            fx_emit(sink, i + j, load(data, i + j) * scale[j / run]);
 }
 
 /* Widens and multiplies in one pass. No vector straddles two runs. */
 FX_INLINE void multiply_runs(const uint8_t *data, int n, const float *scale, int64_t run,
-                             int64_t phase, float *out, fx_load_function *load) {
+                             int64_t phase, fx_sink *sink, fx_load_function *load) {
     if (n == FX_TILE && run == 16) {
-        multiply_tile(data, scale, 16, out, load);
+        multiply_tile(data, scale, 16, sink, load);
     } else if (n == FX_TILE && run == 32) {
-        multiply_tile(data, scale, 32, out, load);
+        multiply_tile(data, scale, 32, sink, load);
     } else if (n == FX_TILE && run == 128) {
-        multiply_tile(data, scale, 128, out, load);
+        multiply_tile(data, scale, 128, sink, load);
     } else {
         for (int i = 0; i < n; phase = 0) {
             const vf32 factor = splat(*scale++);
             for (const int end = (int)FX_MIN(i + run - phase, n); i < end; i += FX_LANES)
-                store_f32(out + i, load(data, i) * factor);
+                fx_emit(sink, i, load(data, i) * factor);
         }
     }
+}
+
+FX_INLINE const uint8_t *next_codes(const fx_reader *reader, int bits) {
+    const uint8_t *data = reader->row + (uint64_t)reader->col * bits / 8;
+    fx_prefetch(reader, data, FX_TILE * bits / 8);
+    return data;
 }
 
 FX_INLINE void decode_elements(fx_reader *reader, int n, float *out, fx_format format,
                                fx_load_function *load, int bits) {
     const fx_tensor *tensor = reader->tensor;
-    const uint8_t *data = reader->row + (uint64_t)reader->col * bits / 8;
-    fx_prefetch(reader, data, FX_TILE * bits / 8);
-
+    const uint8_t *data = next_codes(reader, bits);
     if (!tensor->scale.data) {
         fx_widen(format, data, n, out);
         return;
     }
     const float *scale = fx_tile_scales(reader);
     if (n % FX_LANES == 0 && reader->scales.fused) {
-        multiply_runs(data, n, scale, tensor->run, reader->scales.phase, out, load);
+        fx_sink sink = fx_tile_sink(out);
+        multiply_runs(data, n, scale, tensor->run, reader->scales.phase, &sink, load);
     } else {
         fx_widen(format, data, n, out);
         fx_apply_scales(reader, n, out);
@@ -75,11 +80,26 @@ FX_INLINE void decode_elements(fx_reader *reader, int n, float *out, fx_format f
     fx_advance_scales(reader);
 }
 
-#define ELEMENT_TILE_FUNCTION(name, family, values, bytes, ...)                      \
+FX_INLINE vf32 dot_elements(fx_reader *reader, const float *x, int n_tiles, fx_load_function *load,
+                            int bits) {
+    fx_sink sink = fx_dot_sink(x);
+    for (int i = 0; i < n_tiles; i++, sink.x += FX_TILE, reader->col += FX_TILE) {
+        const uint8_t *data = next_codes(reader, bits);
+        const float *scale = fx_tile_scales(reader);
+        multiply_runs(data, FX_TILE, scale, reader->tensor->run, reader->scales.phase, &sink, load);
+        fx_advance_scales(reader);
+    }
+    return fx_sink_sum(&sink);
+}
+
+#define ELEMENT_FUNCTIONS(name, family, values, bytes, ...)                          \
     void FX_KERNEL(fx_decode_##name)(fx_reader * reader, int n, float *out) {        \
         decode_elements(reader, n, out, FX_##name, load_##name, 8 * bytes / values); \
+    }                                                                                \
+    vf32 FX_KERNEL(fx_dot_##name)(fx_reader * reader, const float *x, int n_tiles) { \
+        return dot_elements(reader, x, n_tiles, load_##name, 8 * bytes / values);    \
     }
-FX_ELEMENT_FORMATS(ELEMENT_TILE_FUNCTION)
+FX_ELEMENT_FORMATS(ELEMENT_FUNCTIONS)
 
 #define DENSE_TILE_FUNCTION(name, family, values, bytes, ...)                 \
     void FX_KERNEL(fx_decode_##name)(fx_reader * reader, int n, float *out) { \

@@ -15,9 +15,6 @@ _Static_assert(FX_SPAN == FX_TILE, "a tile is one span");
 #define FX_UNROLL_VECTORS
 #endif
 
-/* Scales change every 16 values at most. */
-#define FX_GROUPS (FX_SPAN / 16)
-
 typedef struct {
     fx_unpacked (*unpack)(fx_at);
     int block_values, block_bytes, prefix_bytes;
@@ -51,12 +48,6 @@ FX_INLINE fx_unpacked fx_scales_at(fx_gguf_format f, const uint8_t *row, const u
                                    int first) {
     return f.unpack((fx_at){span, row, first, 16, f.block_values, f.block_bytes});
 }
-
-/* A span in the common form. A format fills only the arrays that it uses. */
-typedef struct {
-    _Alignas(64) int8_t levels[FX_SPAN];
-    float scale[FX_GROUPS], lift[FX_GROUPS], offset[FX_GROUPS];
-} fx_unpacked_span;
 
 typedef void fx_unpack_function(const uint8_t *row, const uint8_t *span, int n,
                                 fx_unpacked_span *out);

@@ -1,16 +1,19 @@
 /* Products with float32 activations, for every format, through its reader. */
 #include "linear.h"
-#include "reader.h"
+#include "sink.h"
 
 /* Weight rows that are decoded side by side, and share each load of x. */
 #define ROWS 4
 
+/* Summed on their own, which keeps rounding errors small in long rows. */
+#define TILES_PER_SUM 16
+
 typedef float tile[FX_TILE];
 
-/* A tile is summed on its own, which keeps rounding errors small in long rows. */
 FX_INLINE void add_products(const float *x, tile weights[ROWS], vf32 sums[ROWS]) {
     vf32 partial[2][ROWS] = {0};
-    FX_KEEP_IN_MEMORY(*(tile(*)[ROWS])weights); /* or GCC hoists all of it out of the caller's loop */
+    FX_KEEP_IN_MEMORY(
+        *(tile(*)[ROWS])weights); /* or GCC hoists all of it out of the caller's loop */
     for (int i = 0; i < FX_TILE; i += 2 * FX_LANES) FX_UNROLL
     for (int half = 0; half < 2; half++) {
         const int at = i + half * FX_LANES;
@@ -22,16 +25,15 @@ FX_INLINE void add_products(const float *x, tile weights[ROWS], vf32 sums[ROWS])
     for (int r = 0; r < ROWS; r++) sums[r] += partial[0][r] + partial[1][r];
 }
 
-void FX_KERNEL(fx_linear_float32_chunk)(void *context, int64_t chunk) {
-    const fx_linear_job *job = context;
-    const int64_t n_rows = job->weights->rows, end = FX_MIN((chunk + 1) * job->chunk_rows, n_rows);
+static void multiply_by_tiles(const fx_linear_job *job, int64_t first, int64_t end) {
+    const int64_t n_rows = job->weights->rows;
     tile *x = job->tiles;
     _Alignas(64) tile weights[ROWS] = {0};
     fx_reader readers[ROWS];
     for (int r = 0; r < ROWS; r++) fx_open_reader(&readers[r], job->weights, FX_float32);
 
     /* Each reader takes a run of rows, so that its prefetches lead to what it will read. */
-    const int64_t first = chunk * job->chunk_rows, run = FX_CEIL_DIV(end - first, ROWS);
+    const int64_t run = FX_CEIL_DIV(end - first, ROWS);
     for (int64_t row = first; row < first + run; row++) {
         const int n_readers = (int)FX_CEIL_DIV(end - row, run);
         vf32 sums[FX_LINEAR_BATCH][ROWS];
@@ -46,4 +48,55 @@ void FX_KERNEL(fx_linear_float32_chunk)(void *context, int64_t chunk) {
             for (int r = 0; r < n_readers; r++)
                 job->out[m * n_rows + row + r * run] = sum_of_lanes(sums[m][r]);
     }
+}
+
+/* For one row of x, where the format has a dot function. */
+static void multiply_directly(const fx_linear_job *job, int64_t first, int64_t end,
+                              fx_reader *reader, fx_dot_function *dot) {
+    const int64_t cols = job->weights->cols;
+    const float *x = job->tiles;
+    for (int64_t row = first; row < end; row++) {
+        vf32 sum = splat(0);
+        fx_seek(reader, row, 0);
+        while (cols - reader->col >= FX_TILE)
+            sum += dot(reader, x + reader->col,
+                       (int)FX_MIN((cols - reader->col) / FX_TILE, TILES_PER_SUM));
+        if (reader->col < cols) {
+            const int64_t start = reader->col;
+            _Alignas(64) tile rest;
+            fx_read_padded(reader, rest);
+            for (int i = 0; i < cols - start; i += FX_LANES)
+                sum = multiply_add(load_f32(rest + i), load_f32(x + start + i), sum);
+        }
+        job->out[row] = sum_of_lanes(sum);
+    }
+}
+
+#define CASE(name, ...) \
+    case FX_##name: return FX_KERNEL(fx_dot_##name);
+
+static fx_dot_function *dot_function(const fx_reader *reader) {
+    const fx_tensor *weights = reader->tensor;
+    switch (weights->format) {
+        FX_GGUF_FORMATS(CASE)
+    default: break;
+    }
+    if (!weights->scale.data || !reader->scales.fused) return NULL;
+    switch (weights->format) {
+        FX_ELEMENT_FORMATS(CASE)
+    default: return NULL;
+    }
+}
+
+void FX_KERNEL(fx_linear_float32_chunk)(void *context, int64_t chunk) {
+    const fx_linear_job *job = context;
+    const int64_t first = chunk * job->chunk_rows,
+                  end = FX_MIN(first + job->chunk_rows, job->weights->rows);
+    fx_reader reader;
+    fx_open_reader(&reader, job->weights, FX_float32);
+    fx_dot_function *dot = job->n_x_rows == 1 ? dot_function(&reader) : NULL;
+    if (dot)
+        multiply_directly(job, first, end, &reader, dot);
+    else
+        multiply_by_tiles(job, first, end);
 }

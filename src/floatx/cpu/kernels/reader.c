@@ -11,6 +11,7 @@ void fx_open_reader(fx_reader *reader, const fx_tensor *tensor, fx_format operan
     reader->read_tile = tile_functions[tensor->format];
     reader->operand_dtype = operand_dtype;
     reader->lookahead = LOOKAHEAD_BYTES;
+    reader->unpacked_ahead = NULL;
 
     fx_scale_cursor *scales = &reader->scales;
     scales->per_row = scales->window_begin = scales->window_end = 0;

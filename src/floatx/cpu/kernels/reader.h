@@ -29,6 +29,15 @@ typedef struct {
     float scale[FX_TILE + FX_LANES], zero_point[FX_TILE + FX_LANES], bias[FX_TILE + FX_LANES];
 } fx_scale_cursor;
 
+/* GGUF scales change every 16 values at most. */
+#define FX_GROUPS (FX_TILE / 16)
+
+/* A tile of GGUF blocks in their common form. A format fills only the arrays that it uses. */
+typedef struct {
+    _Alignas(64) int8_t levels[FX_TILE];
+    float scale[FX_GROUPS], lift[FX_GROUPS], offset[FX_GROUPS];
+} fx_unpacked_span;
+
 struct fx_reader {
     const fx_tensor *tensor;
     fx_tile_function *read_tile;
@@ -37,6 +46,8 @@ struct fx_reader {
     int64_t row_number, col;
     const uint8_t *row;
     fx_scale_cursor scales;
+    const uint8_t *unpacked_ahead; /* the blocks that `spans` holds for the next read, or NULL */
+    fx_unpacked_span spans[2];
 };
 
 #define FX_DECLARE_TILE_FUNCTION(name, ...) fx_tile_function FX_KERNEL(fx_decode_##name);
@@ -51,6 +62,7 @@ FX_INLINE void fx_seek(fx_reader *reader, int64_t row_number, int64_t col) {
     const fx_tensor *tensor = reader->tensor;
     const fx_row row = fx_locate_row(tensor, row_number);
     reader->row_number = row_number, reader->row = row.data, reader->col = col;
+    reader->unpacked_ahead = NULL;
 
     fx_scale_cursor *scales = &reader->scales;
     scales->index = row.first_scale, scales->phase = 0;

@@ -2,7 +2,8 @@
 
 #if FX_LANES == 1
 
-fx_short_cut *fx_open_short_cut(const fx_reader *reader, fx_format dtype, fx_scaled_tables *tables) {
+fx_short_cut *fx_open_short_cut(const fx_reader *reader, fx_format dtype,
+                                fx_scaled_tables *tables) {
     return (void)reader, (void)dtype, (void)tables, NULL;
 }
 
@@ -15,7 +16,8 @@ fx_short_cut *fx_open_short_cut(const fx_reader *reader, fx_format dtype, fx_sca
 enum { STEP = 4 * FX_LANES, WINDOWS = STEP / 16 };
 
 FX_INLINE void split_halves(const uint16_t *restrict halves, fx_half_table *restrict table) {
-    for (int k = 0; k < 16; k++) table->low[k] = (uint8_t)halves[k], table->high[k] = halves[k] >> 8;
+    for (int k = 0; k < 16; k++)
+        table->low[k] = (uint8_t)halves[k], table->high[k] = halves[k] >> 8;
 }
 
 /* ---- FP4 with one-byte scales ---- */
@@ -44,7 +46,8 @@ static void tabulate_fp4(const fx_reader *model, fx_format dtype, fx_scaled_tabl
     }
 }
 
-FX_INLINE bool look_up_fp4(fx_reader *reader, const fx_scaled_tables *tables, uint8_t *out, int run) {
+FX_INLINE bool look_up_fp4(fx_reader *reader, const fx_scaled_tables *tables, uint8_t *out,
+                           int run) {
     const uint8_t *data = reader->row + (uint64_t)reader->col / 2;
     const uint8_t *scales = reader->tensor->scale.data + reader->scales.index;
     fx_prefetch(reader, data, FX_TILE / 2);
@@ -53,7 +56,8 @@ FX_INLINE bool look_up_fp4(fx_reader *reader, const fx_scaled_tables *tables, ui
     for (int i = 0; i < FX_TILE; i += STEP) {
         const uint8_t *table[WINDOWS];
         FX_UNROLL
-        for (int w = 0; w < WINDOWS; w++) table[w] = (const uint8_t *)&tables->table[scales[(i + 16 * w) / run]];
+        for (int w = 0; w < WINDOWS; w++)
+            table[w] = (const uint8_t *)&tables->table[scales[(i + 16 * w) / run]];
         const vu32 codes = spread_nibbles(data + i / 2);
         store_halves(out + 2 * i, join_bytes(shuffle_windows(gather_windows(table, 0), codes),
                                              shuffle_windows(gather_windows(table, 16), codes)));
@@ -77,7 +81,9 @@ static bool fp4_in_runs_of_32(fx_reader *reader, fx_scaled_tables *tables, uint8
  * 8 + m % 8, and where the table holds each result less k << 4. */
 
 /* Outside this range, results might be subnormal or overflow. */
-FX_INLINE bool is_moderate(float scale) { return __builtin_fabsf(scale) > 0x1p-100f && __builtin_fabsf(scale) < 0x1p100f; }
+FX_INLINE bool is_moderate(float scale) {
+    return __builtin_fabsf(scale) > 0x1p-100f && __builtin_fabsf(scale) < 0x1p100f;
+}
 
 static bool tabulate_e4m3(float scale, fx_half_table *table) {
     if (!is_moderate(scale)) return false;
@@ -95,7 +101,8 @@ FX_INLINE vu32 look_up_e4m3(vu32 codes, vu32 low, vu32 high, uint8_t *out) {
     const vu32 m = codes & 0x7F7F7F7F;
     vu32 k = m | minimum_bytes(m, splat_u32(0x08080808));
     if (FX_LANES == 4) k &= 0x0F0F0F0F; /* x86 ignores the next three bits by itself */
-    const fx_halves base = join_bytes(shuffle_windows(low, k), shuffle_windows(high, k) ^ codes ^ m);
+    const fx_halves base =
+        join_bytes(shuffle_windows(low, k), shuffle_windows(high, k) ^ codes ^ m);
     const fx_halves step = join_bytes(m, splat_u32(0));
     store_halves(out, (fx_halves){base.front + (step.front << 4), base.back + (step.back << 4)});
     return m;
@@ -120,7 +127,8 @@ FX_INLINE bool look_up_fp8(fx_reader *reader, fx_scaled_tables *tables, uint8_t 
         const vu32 low = load_window(table->low), high = load_window(table->high);
         FX_UNROLL
         for (int i = r * run; i < (r + 1) * run; i += STEP)
-            largest = maximum_bytes(largest, look_up_e4m3(load_u32(data + i), low, high, out + 2 * i));
+            largest =
+                maximum_bytes(largest, look_up_e4m3(load_u32(data + i), low, high, out + 2 * i));
     }
     const vu32 nan_bits = (largest + 0x01010101) & 0x80808080; /* NaN is magnitude 127 */
     if (mask_bits(equal_u32(nan_bits, splat_u32(0))) != (1u << FX_LANES) - 1) return false;
@@ -138,7 +146,8 @@ static bool fp8_in_long_runs(fx_reader *reader, fx_scaled_tables *tables, uint8_
     return look_up_fp8(reader, tables, out, FX_TILE);
 }
 
-fx_short_cut *fx_open_short_cut(const fx_reader *reader, fx_format dtype, fx_scaled_tables *tables) {
+fx_short_cut *fx_open_short_cut(const fx_reader *reader, fx_format dtype,
+                                fx_scaled_tables *tables) {
     const fx_tensor *t = reader->tensor;
     if (!t->scale.data || t->zero_point.data || t->bias.data) return NULL;
 
@@ -147,7 +156,8 @@ fx_short_cut *fx_open_short_cut(const fx_reader *reader, fx_format dtype, fx_sca
         tabulate_fp4(reader, dtype, tables);
         return t->run == 16 ? fp4_in_runs_of_16 : fp4_in_runs_of_32;
     }
-    if (t->format == FX_float8_e4m3fn && dtype == FX_bfloat16 && !t->divide && (t->run == 128 || t->run >= FX_TILE)) {
+    if (t->format == FX_float8_e4m3fn && dtype == FX_bfloat16 && !t->divide &&
+        (t->run == 128 || t->run >= FX_TILE)) {
         memset(tables->scale_bits, 0, sizeof tables->scale_bits);
         return t->run == 128 ? fp8_in_runs_of_128 : fp8_in_long_runs;
     }

@@ -8,7 +8,7 @@
 #define FLOATX_WRITER_H
 
 #include "decode.h"
-#include "simd/simd.h"
+#include "sink.h"
 
 #define FX_LINE 64
 #define FX_WRITE_AHEAD 2048 /* bytes; ordinary stores must first own their lines */
@@ -95,6 +95,19 @@ FX_INLINE void fx_write_tile(fx_writer *w, int n) {
             fx_narrow(w->buffers->tile, n, w->dtype, fx_next_output(w));
     }
     fx_write_output(w, n);
+}
+
+/* Whether a stream of float32 has reached a line's start, so that fx_stream_tiles can go on. */
+FX_INLINE bool fx_streams_lines(const fx_writer *w) {
+    return (uintptr_t)w->next % FX_LINE == 0 && w->n_waiting % 4 == 0;
+}
+
+FX_INLINE void fx_stream_tiles(fx_writer *w, fx_stream_function *stream, fx_reader *reader,
+                               int64_t n_tiles) {
+    float *last_line = (float *)w->buffers->stage;
+    store_f32(last_line, stream(reader, (float *)w->next, load_f32(last_line),
+                                (int)w->n_waiting / 4, n_tiles));
+    w->next += n_tiles * FX_TILE * 4;
 }
 
 FX_INLINE void fx_close_writer(fx_writer *w) {

@@ -100,6 +100,10 @@ FX_INLINE void store_bf16_pair(void *p, vf32 a, vf32 b) {
 FX_INLINE void stream_line(void *to, const void *from) {
     _mm512_stream_si512(to, _mm512_loadu_si512(from));
 }
+/* Streams the lanes that `window` picks from the 32 of a and b. */
+FX_INLINE void stream_window(float *line, vf32 a, vf32 b, vu32 window) {
+    _mm512_stream_ps(line, _mm512_permutex2var_ps(a, raw(window), b));
+}
 FX_INLINE void stream_fence(void) { _mm_sfence(); }
 
 FX_INLINE vf32 lookup_f32(const float table[16], vu32 index) {
@@ -108,17 +112,40 @@ FX_INLINE vf32 lookup_f32(const float table[16], vu32 index) {
 FX_INLINE vf32 lookup_sign_magnitude(const float table[16], vu32 index) {
     return lookup_f32(table, index);
 }
-FX_INLINE vu32 load_words(const uint32_t *const p[16]) {
-    __m512i x = _mm512_set1_epi32((int)*p[0]);
+/* table[index], by permutes of 32 entries and a tree of choices among them. */
+FX_INLINE vu32 lookup_256(const uint32_t table[256], vu32 index) {
+    __m512i x[8];
     FX_UNROLL
-    for (int l = 1; l < 16; l++) x = _mm512_mask_set1_epi32(x, 1 << l, (int)*p[l]);
-    return (vu32)x;
+    for (int i = 0; i < 8; i++)
+        x[i] = _mm512_permutex2var_epi32(raw(load_u32(table + 32 * i)), raw(index),
+                                         raw(load_u32(table + 32 * i + 16)));
+    FX_UNROLL
+    for (int n = 4; n; n /= 2) {
+        const __mmask16 upper = _mm512_test_epi32_mask(raw(index), _mm512_set1_epi32(32 * n));
+        FX_UNROLL
+        for (int i = 0; i < n; i++) x[i] = _mm512_mask_blend_epi32(upper, x[i], x[i + n]);
+    }
+    return (vu32)x[0];
+}
+/* In halves: the chains are shorter, there are masks enough, and Zen 4 does half the work. */
+FX_INLINE vu32 load_words(const uint32_t *const p[16]) {
+    __m256i low = _mm256_set1_epi32((int)*p[0]), high = _mm256_set1_epi32((int)*p[8]);
+    FX_UNROLL
+    for (int l = 1; l < 8; l++) {
+        low = _mm256_mask_set1_epi32(low, 1 << l, (int)*p[l]);
+        high = _mm256_mask_set1_epi32(high, 1 << l, (int)*p[l + 8]);
+    }
+    return (vu32)_mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1);
 }
 FX_INLINE vu32 load_word_pairs(const uint32_t *const p[8]) {
-    __m512i x = _mm512_set1_epi64(*(const int64_t *)p[0]);
+    const int64_t *const *pair = (const int64_t *const *)p;
+    __m256i low = _mm256_set1_epi64x(*pair[0]), high = _mm256_set1_epi64x(*pair[4]);
     FX_UNROLL
-    for (int l = 1; l < 8; l++) x = _mm512_mask_set1_epi64(x, 1 << l, *(const int64_t *)p[l]);
-    return (vu32)x;
+    for (int l = 1; l < 4; l++) {
+        low = _mm256_mask_set1_epi64(low, 1 << l, *pair[l]);
+        high = _mm256_mask_set1_epi64(high, 1 << l, *pair[l + 4]);
+    }
+    return (vu32)_mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1);
 }
 
 FX_INLINE vu32 add_bytes(vu32 a, vu32 b) { return (vu32)_mm512_add_epi8(raw(a), raw(b)); }

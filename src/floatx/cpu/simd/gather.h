@@ -1,5 +1,5 @@
-/* Table look-ups by separate loads. The gather instructions of x86 measured up to four times slower
- * on Ice Lake, and NEON has none. */
+/* Table look-ups by separate loads or, for a small table on AVX-512, by permutes. The gather
+ * instructions of x86 measured up to four times slower on Ice Lake, and NEON has none. */
 #ifndef FLOATX_SIMD_GATHER_H
 #define FLOATX_SIMD_GATHER_H
 
@@ -23,6 +23,10 @@ FX_INLINE vu32 gather_pairs(const uint32_t *table, vu32 index, vu32 half) {
 FX_INLINE vu32 gather_by_byte(const uint32_t *table, int width, const uint8_t *p, vu32 address,
                               vu32 half) {
     (void)half;
+#if FX_LANES == 16
+    if (width == 1 && address[15] == address[0] + 15)
+        return lookup_256(table, load_u8(p + address[0]));
+#endif
     const uint32_t *entry[FX_LANES];
     FX_UNROLL
     for (int l = 0; l < FX_LANES; l += width)

@@ -22,7 +22,9 @@ typedef struct {
 
 FX_INLINE vu32 minimum_bytes(vu32 a, vu32 b) { return (vu32)_mm512_min_epu8(raw(a), raw(b)); }
 FX_INLINE vu32 maximum_bytes(vu32 a, vu32 b) { return (vu32)_mm512_max_epu8(raw(a), raw(b)); }
-FX_INLINE vu16 widen_bytes(const void *p) { return (vu16)_mm512_cvtepu8_epi16(_mm256_loadu_si256(p)); }
+FX_INLINE vu16 widen_bytes(const void *p) {
+    return (vu16)_mm512_cvtepu8_epi16(_mm256_loadu_si256(p));
+}
 FX_INLINE vu32 gather_windows(const uint8_t *const p[4], int offset) {
     __m512i x = raw(load_window(p[0] + offset));
     x = _mm512_inserti32x4(x, _mm_loadu_si128((const void *)(p[1] + offset)), 1);
@@ -30,10 +32,12 @@ FX_INLINE vu32 gather_windows(const uint8_t *const p[4], int offset) {
     return (vu32)_mm512_inserti32x4(x, _mm_loadu_si128((const void *)(p[3] + offset)), 3);
 }
 FX_INLINE fx_halves join_bytes(vu32 low, vu32 high) {
-    return (fx_halves){(vu16)_mm512_unpacklo_epi8(raw(low), raw(high)), (vu16)_mm512_unpackhi_epi8(raw(low), raw(high))};
+    return (fx_halves){(vu16)_mm512_unpacklo_epi8(raw(low), raw(high)),
+                       (vu16)_mm512_unpackhi_epi8(raw(low), raw(high))};
 }
 FX_INLINE void store_halves(uint8_t *p, fx_halves x) {
-    const __m512i front = (__m512i)x.front, back = (__m512i)x.back, order = {0, 1, 8, 9, 2, 3, 10, 11};
+    const __m512i front = (__m512i)x.front, back = (__m512i)x.back,
+                  order = {0, 1, 8, 9, 2, 3, 10, 11};
     _mm512_storeu_si512(p, _mm512_permutex2var_epi64(front, order, back));
     _mm512_storeu_si512(p + 64, _mm512_permutex2var_epi64(front, order + 4, back));
 }
@@ -47,7 +51,8 @@ FX_INLINE vu32 gather_windows(const uint8_t *const p[2], int offset) {
     return (vu32)_mm256_loadu2_m128i((const void *)(p[1] + offset), (const void *)(p[0] + offset));
 }
 FX_INLINE fx_halves join_bytes(vu32 low, vu32 high) {
-    return (fx_halves){(vu16)_mm256_unpacklo_epi8(raw(low), raw(high)), (vu16)_mm256_unpackhi_epi8(raw(low), raw(high))};
+    return (fx_halves){(vu16)_mm256_unpacklo_epi8(raw(low), raw(high)),
+                       (vu16)_mm256_unpackhi_epi8(raw(low), raw(high))};
 }
 FX_INLINE void store_halves(uint8_t *p, fx_halves x) {
     store_u32(p, (vu32)_mm256_permute2x128_si256((__m256i)x.front, (__m256i)x.back, 0x20));
@@ -59,7 +64,9 @@ FX_INLINE void store_halves(uint8_t *p, fx_halves x) {
 FX_INLINE vu32 minimum_bytes(vu32 a, vu32 b) { return (vu32)vminq_u8(raw(a), raw(b)); }
 FX_INLINE vu32 maximum_bytes(vu32 a, vu32 b) { return (vu32)vmaxq_u8(raw(a), raw(b)); }
 FX_INLINE vu16 widen_bytes(const void *p) { return (vu16)vmovl_u8(vld1_u8(p)); }
-FX_INLINE vu32 gather_windows(const uint8_t *const p[1], int offset) { return load_window(p[0] + offset); }
+FX_INLINE vu32 gather_windows(const uint8_t *const p[1], int offset) {
+    return load_window(p[0] + offset);
+}
 FX_INLINE fx_halves join_bytes(vu32 low, vu32 high) {
     return (fx_halves){(vu16)vzip1q_u8(raw(low), raw(high)), (vu16)vzip2q_u8(raw(low), raw(high))};
 }
