@@ -94,8 +94,8 @@ def bnb8(rows, cols, rng):
 def mxfp4_transposed(rows, cols, rng, experts=()):
     height = -(-rows // 32) * 32
     data = random_codes("float4_e2m1fn_x2", (*experts, cols, height), rng)
-    scale = random_codes("uint8", (*experts, cols, height // 32), rng)
-    scale = scale.view(ml_dtypes.float8_e8m0fnu)
+    scale = abs(random_scales((*experts, cols, height // 32), rng)).view(np.uint32) >> 23
+    scale = scale.astype(np.uint8).view(ml_dtypes.float8_e8m0fnu)
     values = code_values(data, "float4_e2m1fn_x2") * scale.astype(np.float32).repeat(32, -1)
     whole = _packed("mxfp4_transposed", data, values.swapaxes(-1, -2).copy(), scale=scale)
     last = np.s_[..., height - rows :, :]
