@@ -189,6 +189,7 @@ def memory() -> Iterator[Result]:
         ("0.59 GB", block_fp8(), SHARDS, MODULES),
         ("0.59 GB in one tensor", block_fp8(SHARDS * MODULES * ROWS), 1, 1),
         ("5.9 GB", block_fp8(), 10 * SHARDS, MODULES),
+        ("100,000 tensors", block_fp8(2, 130), 160, 313),
     ):
         with checkpoint(module, shards, modules) as source:
             peak = peak_anonymous_bytes(source)

@@ -126,15 +126,16 @@ def test_stopping_at_every_rename(to, source, out, monkeypatch):
     assert published[-2:] == ["model.safetensors.index.json", "config.json"]
 
 
-def test_a_single_file_resumes_from_its_middle(source, tmp_path, monkeypatch):
+@pytest.mark.parametrize("limit", ["SYNC_BYTES", "SYNC_SECONDS"])
+def test_a_single_file_resumes_from_its_middle(limit, source, tmp_path, monkeypatch):
     fx.convert(source, wanted := tmp_path / "reference.safetensors")
-    monkeypatch.setattr(_convert, "SYNC_BYTES", 1)
+    monkeypatch.setattr(_convert, limit, 0)
     interrupt(source, out := tmp_path / "out.safetensors")
     assert not out.exists()
     reports = []
     fx.convert(source, out, progress=lambda done, total: reports.append(done / total))
     assert out.read_bytes() == wanted.read_bytes()
-    assert reports[0] >= 0.6 and reports[-1] == 1
+    assert reports[0] >= 0.4 and reports[-1] == 1
     assert set(tmp_path.iterdir()) == {source, wanted, out}
 
 

@@ -1,5 +1,6 @@
 """Carries out a plan."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +10,8 @@ from ._plan import Plan
 from ._stored import File
 from ._stream import Stream
 
-SYNC_BYTES = 1 << 30
-"""After this much, at the end of a tensor, a file is synced and can be resumed from there."""
+SYNC_BYTES, SYNC_SECONDS = 1 << 30, 30
+"""After either, at the end of a tensor, a file is synced and can be resumed from there."""
 
 
 def carry_out(
@@ -62,7 +63,7 @@ def write_file(task: Task, threads: int | None, report: Callable[[int], object])
     with Stream(task.partial, synced, report) as stream:
         if not synced:
             stream.write(file.head.memory if isinstance(file.head, File) else file.head)
-        end = file.head_bytes
+        end, due = file.head_bytes, time.monotonic() + SYNC_SECONDS
         for tensor in file.tensors:
             padding = -tensor.nbytes % file.alignment
             end += tensor.nbytes + padding
@@ -72,10 +73,11 @@ def write_file(task: Task, threads: int | None, report: Callable[[int], object])
                 squares[tensor.source.name] = sums
             if padding:
                 stream.write(bytes(padding))
-            if end - synced >= SYNC_BYTES:
+            if end - synced >= SYNC_BYTES or time.monotonic() >= due:
                 stream.sync()
                 _require_unchanged(sources)
                 task.write_note(synced := end, squares)
+                due = time.monotonic() + SYNC_SECONDS
         stream.sync()
     _require_unchanged(sources)
     if squares and synced < end:

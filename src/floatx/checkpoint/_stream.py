@@ -34,16 +34,18 @@ class Stream:
 
     def __init__(self, path: Path, position: int, report: Callable[[int], object]) -> None:
         self._path, self._report = path, report
-        path.touch()
+        if not position:
+            path.touch()
         self._file = open(path, "r+b", buffering=0)  # noqa: SIM115
         self._writer = ThreadPoolExecutor(1, "floatx-writer")
-        self._pending: deque[tuple[Future[int], Array]] = deque()
+        self._pending: deque[tuple[Future[None], Array]] = deque()
         self._buffer, self._used = _pages(BUFFER_BYTES), position % PAGE
         self._start = self._file.seek(position - self._used)
         self._file.readinto(self._buffer[: self._used].data)
 
     def reserve(self, n_bytes: int) -> Array:
         """The next bytes of the file, for the caller to fill before it uses the stream again."""
+        self._report(self._start + self._used)
         if self._used + n_bytes > self._buffer.size:
             self._send(self._used - self._used % PAGE, room=n_bytes)
         self._used += n_bytes
@@ -61,6 +63,7 @@ class Stream:
         while self._pending:
             self._wait()
         os.fsync(self._file.fileno())
+        self._report(self._start + self._used)
 
     def __enter__(self) -> "Stream":
         return self
@@ -84,15 +87,14 @@ class Stream:
 
     def _wait(self) -> Array:
         done, buffer = self._pending.popleft()
-        self._report(done.result())
+        done.result()
         return buffer
 
-    def _write(self, data: Array, position: int) -> int:
+    def _write(self, data: Array, position: int) -> None:
         self._file.seek(position)
         rest = data.data[_write_past_the_cache(self._file, data[: data.size - data.size % PAGE]) :]
         while rest:
             rest = rest[self._file.write(rest) :]
-        return position + data.size
 
 
 def _pages(n_bytes: int) -> Array:
