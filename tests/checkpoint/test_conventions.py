@@ -168,6 +168,26 @@ def test_a_missing_part_of_a_module(name, parts, tmp_path):
         assert_refused(source, "down_proj")
 
 
+@pytest.mark.parametrize("dtype", [FP8, np.int8])
+@pytest.mark.parametrize(
+    ("codes", "scale"),
+    [
+        ("a.weight._data", "a.weight._scale"),
+        ("a.weight", "a.w_scale"),
+        ("a.weight", "a.input_scale"),
+    ],
+)
+def test_an_unknown_convention_with_no_config(codes, scale, dtype, tmp_path):
+    source = folder_of(tmp_path, {codes: np.ones((2, 2), dtype), scale: np.ones((2, 1), "f4")})
+    assert_refused(source, f"beside '{scale}'")
+
+
+def test_a_plain_cast_may_have_parameters_called_scale(tmp_path):
+    names = ("a.weight", "a.norm.scale", "logit_scale", "text_projection")
+    tensors = dict.fromkeys(names, np.ones(2, FP8))
+    assert fx.load(folder_of(tmp_path, tensors)).keys() == tensors.keys()
+
+
 def test_allow_unscaled(tmp_path):
     source = copy_of("fp8-block", tmp_path)
     edit_tensors(source / "model.safetensors", lambda t: t.pop(f"{DOWN}.weight_scale_inv"))

@@ -10,9 +10,9 @@ from ..._errors import FormatError
 from ..._qarray import QArray
 from .._config import Settings
 from .._safetensors import as_stored
-from .._stored import Entry, Stored
+from .._stored import Entry, Stored, brief
 from . import awq, bitsandbytes, comfyui, compressed_tensors, fp8, gpt_oss, gptq, modelopt
-from .pool import CODE_FLOATS, Pool
+from .pool import BYTES, CODE_FLOATS, Pool
 
 # The most particular first: fp8 takes any codes that have a scale beside them.
 _CONVENTIONS = (comfyui, bitsandbytes, gpt_oss, awq, gptq, modelopt, compressed_tensors, fp8)
@@ -58,6 +58,8 @@ def interpret(
 
 
 def _unclaimed(pool: Pool, allow_unscaled: bool) -> Iterator[Entry]:
+    names = (name.rpartition(".") for name in pool.tensors)
+    scales = {module: module + dot + last for module, dot, last in names if "scale" in last}
     for tensor in list(pool.tensors.values()):
         module, _, last = tensor.name.rpartition(".")
         if pool.is_quantised and last in _CALIBRATION:
@@ -65,6 +67,11 @@ def _unclaimed(pool: Pool, allow_unscaled: bool) -> Iterator[Entry]:
         elif _is_fragment(tensor, last, pool):
             raise tensor.error(
                 "has no quantised weight to go with it, in a layout that floatx knows"
+            )
+        elif module in scales and _looks_like_codes(tensor, last) and not allow_unscaled:
+            raise tensor.error(
+                f"is {tensor.dtype} beside {brief(scales[module])}, but has no scale in a layout "
+                "that floatx knows"
             )
         elif tensor.dtype in CODE_FLOATS:
             if pool.is_quantised and not allow_unscaled:
@@ -89,6 +96,11 @@ def _is_fragment(tensor: Stored, last: str, pool: Pool) -> bool:
         or (last == "scales" and pool.method in (*gptq.METHODS, *awq.METHODS))
         or (last.endswith("_proj_scale") and pool.method in fp8.METHODS)
     )
+
+
+def _looks_like_codes(tensor: Stored, last: str) -> bool:
+    is_weight = "weight" in tensor.name.split(".")[-2:]
+    return is_weight and "scale" not in last and tensor.dtype in (*CODE_FLOATS, *BYTES)
 
 
 def _looks_packed(module: str, pool: Pool) -> bool:
