@@ -116,6 +116,7 @@ def choose_decode_isa(dict description, forced, str format, str dtype):
     return ISAS[c.fx_choose_decode_isa(&cpu, isa_id(forced), FORMAT_IDS[format], FORMAT_IDS[dtype])]
 
 
+include "cpu/bindings/signals.pxi"
 include "cpu/bindings/embedding_bag.pxi"
 include "cpu/bindings/encode.pxi"
 include "cpu/bindings/checkpoint.pxi"

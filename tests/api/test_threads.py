@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -88,3 +89,28 @@ def test_flush_to_zero_is_neither_obeyed_nor_disturbed(isa):
     finally:
         torch.set_flush_denormal(False)
     assert (bits == 3).all() and still_flushing
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("name", ["iq2_xxs", "tcq3"])
+def test_ctrl_c_stops_a_search(name, threads, rng):
+    """The handler's third call can come only if the others came while the search was running."""
+    x = np.broadcast_to(rng.standard_normal(4096, np.float32), (2**16, 4096))
+    cache, calls = fx.zeros(x.shape, name), []
+
+    def handler(_, frame):
+        calls.append(frame.f_code.co_filename)
+        if sum("_encoders" in file for file in calls) == 3:
+            raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGALRM, handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            fx.set_rows(cache, np.arange(len(x)), x, threads=threads)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    assert not cache.data.any()
+    assert fx.quantize(x[:2], name, threads=threads).data.any()

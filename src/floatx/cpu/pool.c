@@ -4,6 +4,7 @@
 #include "pool.h"
 
 #include <stdatomic.h>
+#include <time.h>
 
 #include "float_mode.h"
 #include "threads.h"
@@ -38,9 +39,20 @@ static void forget_parent(void) {
 
 __attribute__((constructor)) static void watch_for_forks(void) { fx_after_fork(forget_parent); }
 
+_Thread_local bool (*fx_interrupted)(void);
+
+static int64_t tenths_of_a_second(void) { return clock() / (CLOCKS_PER_SEC / 10); }
+
 static void run_chunks(job *j) {
+    bool (*const interrupted)(void) = fx_interrupted;
+    int64_t last_asked = interrupted ? tenths_of_a_second() : 0;
     const fx_float_mode mode = fx_enter_ieee_mode();
-    for (int64_t chunk; (chunk = j->next_chunk++) < j->n_chunks;) j->run(j->context, chunk);
+    for (int64_t chunk; (chunk = j->next_chunk++) < j->n_chunks;) {
+        j->run(j->context, chunk);
+        if (!interrupted || tenths_of_a_second() == last_asked) continue;
+        if (interrupted()) j->next_chunk = j->n_chunks;
+        last_asked = tenths_of_a_second();
+    }
     fx_set_float_mode(mode);
 }
 

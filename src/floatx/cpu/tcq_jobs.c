@@ -12,10 +12,13 @@ FX_DISPATCH(fx_chunk_function, fx_tcq_transform_chunk);
 /* In tiles: about as long as it takes to wake a thread. */
 enum { SMALLEST_ENCODED_CHUNK = 12, SMALLEST_TRANSFORMED_CHUNK = 1024 };
 
+/* Ctrl-C is noticed between chunks. */
+enum { LARGEST_CHUNK = 4096 };
+
 static int64_t run(fx_tcq_job *job, fx_chunk_function *kernel, int smallest_chunk, int threads) {
     job->tiles_per_row = FX_CEIL_DIV(job->x->cols, FX_TILE);
     job->n_tiles = job->x->rows * job->tiles_per_row;
-    job->chunk_tiles = FX_MAX(job->n_tiles / (threads == 1 ? 1 : 16 * threads), smallest_chunk);
+    job->chunk_tiles = FX_MAX(FX_MIN(job->n_tiles / (16 * threads), LARGEST_CHUNK), smallest_chunk);
     job->first_refused = INT64_MAX;
     fx_parallel_for(kernel, job, FX_CEIL_DIV(job->n_tiles, job->chunk_tiles), threads);
     return job->first_refused == INT64_MAX ? -1 : job->first_refused;

@@ -62,5 +62,7 @@ def encode_gguf(Tensor source not None, Tensor target not None, Tensor importanc
                 int threads):
     cdef const c.fx_tensor *weights = NULL if importance is None else &importance.c
     cdef int64_t *position = <int64_t *>address(fault)
+    watch_signals()
     with nogil:
         fx_encode_gguf(&source.c, &target.c, weights, position, threads)
+    raise_if_interrupted()

@@ -26,8 +26,10 @@ def tcq_encode(Tensor x not None, int bits, levels, float alpha, bint float64, o
     options.alpha, options.float64 = alpha, float64
     cdef uint8_t *destination = address(out)
     cdef int64_t refused
+    watch_signals()
     with nogil:
         refused = fx_tcq_encode(&x.c, options, destination, threads)
+    raise_if_interrupted()
     return refused
 
 
