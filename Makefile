@@ -23,7 +23,8 @@ lint: .venv/floatx .venv/group-lint
 
 # SUITES=gguf runs one suite.
 bench: .venv/floatx .venv/group-test $(GGML)/bin
-	FLOATX_BENCH_GGML=$(GGML)/bin $(BIN)/python -m benchmarks $(SUITES) --json build/benchmarks.json
+	FLOATX_BENCH_GGML=$(GGML)/bin $(BIN)/python -m benchmarks $(SUITES) \
+	    --json build/benchmarks.json --chart docs/speed.svg
 
 # Retrains the default trellis codebooks. They are frozen, so the files must come out unchanged.
 codebooks: .venv/floatx
