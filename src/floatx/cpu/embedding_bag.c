@@ -12,14 +12,14 @@ FX_DISPATCH(fx_bag_function, fx_pool_bags);
 enum {
     ROW_WORK = 64,
     SMALLEST_SHARED_JOB = 1 << 20,
-    SMALLEST_CHUNK = 1 << 17,
-    CHUNKS_PER_THREAD = 16,
+    SMALLEST_MEAN_CHUNK = 1 << 18,
+    CHUNKS_PER_THREAD = 6,
 };
 
 typedef struct {
     const fx_bags *bags;
     fx_bag_function *kernel;
-    int64_t chunk_rows;
+    int64_t n_chunks;
     bool check_only;
     _Atomic bool failed;
 } job;
@@ -37,10 +37,15 @@ static int64_t bag_after(const fx_bags *bags, int64_t n_rows) {
     return low;
 }
 
+/* Chunks shrink as the job goes on: each costs a cold start, but threads should finish together. */
+static int64_t first_bag_of(const job *j, int64_t chunk) {
+    const int64_t n_rows = j->bags->n_indices + j->bags->n_bags, left = j->n_chunks - chunk;
+    return bag_after(j->bags, n_rows - n_rows * left / j->n_chunks * left / j->n_chunks);
+}
+
 static void run_chunk(void *context, int64_t chunk) {
     job *j = context;
-    const int64_t first = bag_after(j->bags, chunk * j->chunk_rows);
-    const int64_t end = bag_after(j->bags, (chunk + 1) * j->chunk_rows);
+    const int64_t first = first_bag_of(j, chunk), end = first_bag_of(j, chunk + 1);
     if (first < end && !j->failed && !j->kernel(j->bags, first, end, j->check_only))
         j->failed = true;
 }
@@ -63,20 +68,17 @@ bool fx_embedding_bag(const fx_bags *bags, int threads) {
     const int64_t n_rows = bags->n_indices + bags->n_bags;
     const int64_t row_work = bags->table->cols + ROW_WORK;
     if (!n_rows) return true;
-    job j = {.bags = bags,
-             .kernel = fx_pool_bags[isa_for_width(bags->table->cols)],
-             .chunk_rows = n_rows};
+    job j = {.bags = bags, .kernel = fx_pool_bags[isa_for_width(bags->table->cols)], .n_chunks = 1};
     if (threads > 1 && n_rows >= SMALLEST_SHARED_JOB / row_work)
-        j.chunk_rows =
-            FX_MAX(n_rows / threads / CHUNKS_PER_THREAD, FX_CEIL_DIV(SMALLEST_CHUNK, row_work));
-    const int64_t n_chunks = FX_CEIL_DIV(n_rows, j.chunk_rows);
+        j.n_chunks = FX_MIN((int64_t)threads * CHUNKS_PER_THREAD,
+                            FX_CEIL_DIV(n_rows, FX_CEIL_DIV(SMALLEST_MEAN_CHUNK, row_work)));
 
     if (!bags->fresh) {
         j.check_only = true;
-        fx_parallel_for(run_chunk, &j, n_chunks, threads);
+        fx_parallel_for(run_chunk, &j, j.n_chunks, threads);
         j.check_only = false;
     }
-    if (!j.failed) fx_parallel_for(run_chunk, &j, n_chunks, threads);
+    if (!j.failed) fx_parallel_for(run_chunk, &j, j.n_chunks, threads);
     return !j.failed;
 }
 

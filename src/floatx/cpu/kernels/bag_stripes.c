@@ -222,13 +222,19 @@ FX_INLINE void pool_stripes(const fx_bags *bags, fx_bag_window *window, fx_forma
     }
 STRIPED_FORMATS(FORMAT_FUNCTION)
 
-#define FORMAT_CASE(name) \
-    case FX_##name: pool_##name(bags, window); return true;
+#define IS_FORMAT(name) || format == FX_##name
 
-bool fx_pool_stripes(const fx_bags *bags, fx_bag_window *window) {
-    if (bags->table->format == FX_uint8 && !bags->scale.data) return false;
+bool fx_has_stripes(const fx_bags *bags) {
+    const fx_format format = bags->table->format;
+    return format == FX_uint8 ? bags->scale.data != NULL : false STRIPED_FORMATS(IS_FORMAT);
+}
+
+#define FORMAT_CASE(name) \
+    case FX_##name: pool_##name(bags, window); break;
+
+void fx_pool_stripes(const fx_bags *bags, fx_bag_window *window) {
     switch (bags->table->format) {
         STRIPED_FORMATS(FORMAT_CASE)
-    default: return false;
+    default: break;
     }
 }

@@ -37,11 +37,12 @@ FX_INLINE bool locate_rows_as(const fx_bags *bags, int64_t position, int n,
     const uint8_t *indices = bags->indices + position * index_bytes;
     const uint64_t last_row = bags->table->rows - 1, stride = row_stride(bags->table);
     const uintptr_t data = (uintptr_t)bags->table->data;
+    const bool has_numbers = window->has_numbers;
     uint64_t signs = 0;
     for (int i = 0; i < n; i++) {
         const uint64_t number = fx_integer_at(indices, i, index_bytes);
         signs |= number | (last_row - number);
-        window->numbers[i] = (int64_t)number;
+        if (has_numbers) window->numbers[i] = (int64_t)number;
         window->rows[i] = (const uint8_t *)(data + number * stride);
     }
     return signs >> 63 == 0;
@@ -107,10 +108,12 @@ bool FX_KERNEL(fx_pool_bags)(const fx_bags *bags, int64_t first, int64_t end, bo
     const int64_t *bounds = bags->bounds, cols = bags->table->cols;
     _Alignas(FX_LINE) fx_bag_window window;
     window.is_far = bags->table->rows > NEAR_TABLE_BYTES / row_bytes(bags->table);
+    const bool has_stripes = fx_has_stripes(bags);
+    window.has_numbers = !has_stripes || bags->scale.data || bags->padding >= 0;
     if (check_only) return check_indices(bags, bounds[first], bounds[end], &window);
 
     fx_reader reader;
-    fx_open_reader(&reader, bags->table, FX_float32);
+    if (!has_stripes) fx_open_reader(&reader, bags->table, FX_float32);
     reader.lookahead = 0;
     const bool is_narrow = cols < FX_LANES && bags->table->rows;
     table_end copy;
@@ -136,7 +139,10 @@ bool FX_KERNEL(fx_pool_bags)(const fx_bags *bags, int64_t first, int64_t end, bo
         if (is_narrow) redirect_last_rows(&window, n, &copy);
         if (bags->weights) memcpy(window.weights, bags->weights + 4 * position, 4 * (size_t)n);
         if (bags->padding >= 0) drop_padding(&window, bags->padding);
-        if (!fx_pool_stripes(bags, &window)) fx_pool_tiles(bags, &window, &reader);
+        if (has_stripes)
+            fx_pool_stripes(bags, &window);
+        else
+            fx_pool_tiles(bags, &window, &reader);
 
         for (int bag = 0; bag < window.n_bags && bags->mode != FX_BAG_SUM; bag++) {
             n_pooled += window.ends[bag] - (bag ? window.ends[bag - 1] : 0);

@@ -5,6 +5,7 @@
 #define FLOATX_BAG_WINDOW_H
 
 #include "embedding_bag.h"
+#include "prefetch.h"
 #include "reader.h"
 #include "writer.h"
 
@@ -17,21 +18,24 @@ enum {
 typedef struct {
     /* A whole vector can be loaded from each row, even from a narrower one. */
     const uint8_t *rows[FX_WINDOW + FX_WINDOW_AHEAD];
-    int64_t numbers[FX_WINDOW + FX_WINDOW_AHEAD];
+    int64_t numbers[FX_WINDOW + FX_WINDOW_AHEAD]; /* only if `has_numbers` */
     float weights[FX_WINDOW];
     int ends[FX_WINDOW]; /* of each bag, among `rows` */
     int n_bags;
     uint8_t *out; /* the first bag's row */
     bool resumes; /* the first bag began in an earlier window, and `out` has its result so far */
-    bool is_far;  /* the table is too large to stay in the caches */
+    bool has_numbers;
+    bool is_far;                 /* the table is too large to stay in the caches */
     const uint8_t *next_indices; /* the next window's, for prefetching */
 } fx_bag_window;
 
 /* Both write each bag's weighted sum, or its maximum, which for an empty one is minus infinity. The
- * first knows only some formats, returns false for the others, and may change `rows`. */
+ * first needs fx_has_stripes, and may change `rows`. */
+#define fx_has_stripes FX_KERNEL(fx_has_stripes)
 #define fx_pool_stripes FX_KERNEL(fx_pool_stripes)
 #define fx_pool_tiles FX_KERNEL(fx_pool_tiles)
-bool fx_pool_stripes(const fx_bags *bags, fx_bag_window *window);
+bool fx_has_stripes(const fx_bags *bags);
+void fx_pool_stripes(const fx_bags *bags, fx_bag_window *window);
 void fx_pool_tiles(const fx_bags *bags, const fx_bag_window *window, fx_reader *reader);
 
 FX_INLINE vf32 start_value(bool is_max) { return splat(is_max ? -__builtin_inff() : 0.0f); }
@@ -43,15 +47,5 @@ FX_INLINE vf32 pool(vf32 so_far, vf32 x, float weight, bool is_max) {
 
 /* Where the table is in the caches, a longer prefetch only crowds the first level. */
 FX_INLINE int near_rows_ahead(int row_bytes) { return FX_MIN(3072 / (row_bytes + FX_LINE), 24); }
-
-/* The address need not be valid. Far lines are asked only into the second-level cache, which can
- * wait for many more of them at once than the first: on Zen 4, that more than doubles the speed. */
-FX_INLINE void prefetch(const void *p, int64_t offset, bool is_far) {
-    const void *address = (const void *)((uintptr_t)p + offset);
-    if (is_far)
-        __builtin_prefetch(address, 0, 2);
-    else
-        __builtin_prefetch(address);
-}
 
 #endif

@@ -5,47 +5,68 @@
 
 #include <stdatomic.h>
 
+#include "prefetch.h"
 #include "reader.h"
 #include "rowwise_lanes.h"
+#include "writer.h"
+
+/* Evenly spaced float rows of at least one vector are read in place. Others go through the reader's
+ * tiles. */
+#define TILED FX_FORMAT_COUNT
 
 typedef struct {
-    fx_reader reader;
-    float tile[FX_TILE];
+    fx_format format; /* float32, float16, bfloat16 or TILED; known at compile time */
+    int64_t cols;
+    const uint8_t *data;
+    int64_t stride; /* between rows, in bytes */
+    fx_reader *reader;
+    float *tile;
 } source;
 
-/* Consecutive float32 values of one row. A vector can be loaded even if there are fewer. */
+/* Consecutive values of one row. A vector can be loaded even if there are fewer. */
 typedef struct {
     const uint8_t *values;
     int64_t n;
 } stretch;
 
-/* `in_place` is for float32 rows of at least one vector, which need no tile. */
-FX_INLINE stretch read_stretch(source *s, int64_t row, int64_t col, bool in_place) {
-    const fx_tensor *tensor = s->reader.tensor;
-    if (in_place) return (stretch){fx_locate_row(tensor, row).data, tensor->cols};
-    const int n = (int)FX_MIN(tensor->cols - col, FX_TILE);
-    if (col == 0) fx_seek(&s->reader, row, 0);
-    fx_read(&s->reader, n, s->tile);
+FX_INLINE stretch read_stretch(source s, int64_t row, int64_t col) {
+    if (s.format != TILED) return (stretch){s.data + row * s.stride, s.cols};
+    const int n = (int)FX_MIN(s.cols - col, FX_TILE);
+    if (col == 0) fx_seek(s.reader, row, 0);
+    fx_read(s.reader, n, s.tile);
     if (n < FX_LANES) {
         const vmask is_real = less_i32((vi32)lane_numbers(), (vi32)splat_u32((uint32_t)n));
-        store_f32(s->tile, choose(is_real, load_f32(s->tile), splat(s->tile[0])));
+        store_f32(s.tile, choose(is_real, load_f32(s.tile), splat(s.tile[0])));
     }
-    return (stretch){(const uint8_t *)s->tile, n};
+    return (stretch){(const uint8_t *)s.tile, n};
 }
 
-FX_INLINE vi32 load_keys(stretch x, int64_t i) {
-    return rowwise_sort_key((vi32)load_u32(x.values + 4 * i));
+FX_INLINE vf32 load_values(source s, stretch x, int64_t i, bool is_first_pass) {
+    const uint8_t *p = x.values + i * (s.format == FX_float16 || s.format == FX_bfloat16 ? 2 : 4);
+    if (s.format != TILED && is_first_pass) {
+        /* One request cannot keep up with float32: on Zen 4, it takes up to a third longer. */
+        if (s.format == FX_float32) prefetch(p, 16 << 10, true);
+        prefetch(p, 4 << 10, false);
+    }
+    return s.format == FX_float16    ? load_f16(p)
+           : s.format == FX_bfloat16 ? load_bf16(p)
+                                     : load_f32(p);
+}
+
+FX_INLINE void widen_extremes(vf32 x, vi32 *least, vi32 *greatest) {
+    const vi32 keys = rowwise_sort_key((vi32)as_u32(x));
+    *least = minimum_i32(*least, keys), *greatest = maximum_i32(*greatest, keys);
 }
 
 /* Leaves the sort keys of a row's extremes in some lane of `least` and of `greatest`. */
-FX_INLINE void find_extremes(source *s, int64_t row, vi32 *least, vi32 *greatest, bool in_place) {
+FX_INLINE void find_extremes(source s, int64_t row, vi32 *least, vi32 *greatest) {
     vi32 low = (vi32)splat_u32(INT32_MAX), high = ~low;
-    for (int64_t col = 0; col < s->reader.tensor->cols;) {
-        const stretch x = read_stretch(s, row, col, in_place);
-        for (int64_t i = 0; i < x.n - FX_LANES; i += FX_LANES)
-            low = minimum_i32(low, load_keys(x, i)), high = maximum_i32(high, load_keys(x, i));
-        const vi32 last = load_keys(x, FX_MAX(x.n - FX_LANES, 0));
-        low = minimum_i32(low, last), high = maximum_i32(high, last);
+    for (int64_t col = 0; col < s.cols;) {
+        const stretch x = read_stretch(s, row, col);
+        const int64_t last = FX_MAX(x.n - FX_LANES, 0);
+        for (int64_t i = 0; i < last; i += FX_LANES)
+            widen_extremes(load_values(s, x, i, true), &low, &high);
+        widen_extremes(load_values(s, x, last, true), &low, &high);
         col += x.n;
     }
     *least = low, *greatest = high;
@@ -67,29 +88,24 @@ FX_INLINE vf32 fold_rows(vi32 keys[FX_LANES], vi32 (*extreme)(vi32, vi32)) {
     return as_f32((vu32)rowwise_sort_key(keys[0]));
 }
 
-FX_INLINE void encode_vector(stretch x, int64_t i, float bias, float codes_per_unit, uint8_t *out,
-                             int bits) {
-    const vf32 values = load_f32(x.values + 4 * i);
+FX_INLINE void encode_vector(source s, stretch x, int64_t i, float bias, float codes_per_unit,
+                             uint8_t *out, int bits) {
+    const vf32 values = load_values(s, x, i, false);
     store_codes(out, i, rowwise_code(values, splat(bias), splat(codes_per_unit), bits), bits);
 }
 
-FX_INLINE void write_codes(source *s, int64_t row, float bias, float codes_per_unit, uint8_t *out,
-                           int bits, bool in_place) {
-    const fx_tensor *tensor = s->reader.tensor;
-    /* This pass reads from the cache, which leaves memory free to deliver the next rows. */
-    const int64_t ahead =
-        in_place && tensor->n_axes ? 2 * FX_LANES * tensor->axes[tensor->n_axes - 1].stride : 0;
-    for (int64_t col = 0; col < tensor->cols;) {
-        const stretch x = read_stretch(s, row, col, in_place);
+FX_INLINE void write_codes(source s, int64_t row, float bias, float codes_per_unit, uint8_t *out,
+                           int bits) {
+    for (int64_t col = 0; col < s.cols;) {
+        const stretch x = read_stretch(s, row, col);
         uint8_t *codes = out + rowwise_offset(col, bits);
-        if (in_place || x.n >= FX_LANES) {
-            for (int64_t i = 0; i < x.n; i += FX_LANES) {
-                __builtin_prefetch((const void *)((uintptr_t)x.values + 4 * i + ahead));
-                encode_vector(x, FX_MIN(i, x.n - FX_LANES), bias, codes_per_unit, codes, bits);
-            }
+        if (s.format != TILED || x.n >= FX_LANES) {
+            for (int64_t i = 0; i < x.n - FX_LANES; i += FX_LANES)
+                encode_vector(s, x, i, bias, codes_per_unit, codes, bits);
+            encode_vector(s, x, x.n - FX_LANES, bias, codes_per_unit, codes, bits);
         } else {
             uint8_t padded[FX_LANES];
-            encode_vector(x, 0, bias, codes_per_unit, padded, bits);
+            encode_vector(s, x, 0, bias, codes_per_unit, padded, bits);
             memcpy(codes, padded, rowwise_offset(x.n, bits));
         }
         col += x.n;
@@ -102,21 +118,25 @@ static void report_bad_row(fx_rowwise_job *job, int64_t row) {
     }
 }
 
-FX_INLINE void encode_chunk(fx_rowwise_job *job, int64_t chunk, int bits, bool in_place) {
+FX_INLINE void encode_chunk(fx_rowwise_job *job, int64_t chunk, int bits, fx_format from) {
     const int64_t end = FX_MIN((chunk + 1) * job->chunk_rows, job->source->rows);
     const int64_t code_bytes = rowwise_offset(job->source->cols, bits);
     const int number_bytes = rowwise_number_bytes(bits);
     const int64_t row_bytes = code_bytes + 2 * number_bytes;
-    source s;
-    fx_open_reader(&s.reader, job->source, FX_float32);
+    const fx_tensor *tensor = job->source;
+    const int64_t stride = tensor->n_axes ? tensor->axes[0].stride : 0;
+    fx_reader reader;
+    float tile[FX_TILE];
+    if (from == TILED) fx_open_reader(&reader, tensor, FX_float32);
+    const source s = {from, tensor->cols, tensor->data, stride, &reader, tile};
 
-    for (int64_t first = chunk * job->chunk_rows; first < end; first += FX_LANES) {
+    int64_t first = chunk * job->chunk_rows;
+    vi32 least[FX_LANES] = {0}, greatest[FX_LANES] = {0};
+    for (int r = 0; r < FX_MIN(end - first, FX_LANES); r++)
+        find_extremes(s, first + r, &least[r], &greatest[r]);
+
+    for (; first < end; first += FX_LANES) {
         const int n_rows = (int)FX_MIN(end - first, FX_LANES);
-        vi32 least[FX_LANES], greatest[FX_LANES];
-        for (int r = 0; r < n_rows; r++)
-            find_extremes(&s, first + r, &least[r], &greatest[r], in_place);
-        for (int r = n_rows; r < FX_LANES; r++) least[r] = greatest[r] = (vi32)splat_u32(0);
-
         const fx_rowwise_fit fit =
             rowwise_fit(fold_rows(least, minimum_i32), fold_rows(greatest, maximum_i32), bits);
         const int first_bad = __builtin_ctz(~mask_bits(rowwise_fits(fit)));
@@ -132,25 +152,33 @@ FX_INLINE void encode_chunk(fx_rowwise_job *job, int64_t chunk, int bits, bool i
         store_u32(stored[1], bits == 8 ? as_u32(fit.bias) : to_f16(fit.bias));
         uint8_t *out = job->out + first * row_bytes;
         for (int r = 0; r < n_rows; r++, out += row_bytes) {
-            write_codes(&s, first + r, bias[r], codes_per_unit[r], out, bits, in_place);
+            /* The next batch's first pass runs alongside, so that memory is never idle. */
+            if (first + FX_LANES + r < end)
+                find_extremes(s, first + FX_LANES + r, &least[r], &greatest[r]);
+            for (int64_t i = 0; i < row_bytes; i += FX_LINE) prefetch(out, i + (4 << 10), true);
+            write_codes(s, first + r, bias[r], codes_per_unit[r], out, bits);
             memcpy(out + code_bytes, &stored[0][r], number_bytes);
             memcpy(out + code_bytes + number_bytes, &stored[1][r], number_bytes);
         }
     }
 }
 
-#define ENCODE(name, family, values, ...)                \
-    case FX_##name:                                      \
-        if (in_place)                                    \
-            encode_chunk(job, chunk, 8 / values, true);  \
-        else                                             \
-            encode_chunk(job, chunk, 8 / values, false); \
-        break;
+FX_INLINE void encode_chunk_to(fx_rowwise_job *job, int64_t chunk, int bits) {
+    const bool is_in_place = job->source->cols >= FX_LANES && job->source->n_axes <= 1;
+    switch (is_in_place ? job->source->format : TILED) {
+    case FX_float32: encode_chunk(job, chunk, bits, FX_float32); break;
+    case FX_float16: encode_chunk(job, chunk, bits, FX_float16); break;
+    case FX_bfloat16: encode_chunk(job, chunk, bits, FX_bfloat16); break;
+    default: encode_chunk(job, chunk, bits, TILED);
+    }
+}
+
+#define ENCODE(name, family, values, ...) \
+    case FX_##name: encode_chunk_to(job, chunk, 8 / values); break;
 
 void FX_KERNEL(fx_encode_rowwise_chunk)(void *context, int64_t chunk) {
     fx_rowwise_job *job = context;
     if (job->first_bad_row < chunk * job->chunk_rows) return;
-    const bool in_place = job->source->format == FX_float32 && job->source->cols >= FX_LANES;
     switch (job->format) {
         FX_ROWWISE_FORMATS(ENCODE)
     default: break;
