@@ -27,9 +27,9 @@ def weighted_error(x: np.ndarray, data: np.ndarray, name: str, importance: np.nd
 
 
 def with_importance() -> Iterator[Result]:
-    """Real weights, which stay in the cache: a search is too slow for memory to matter."""
+    """Real weights, repeated to 1024 x 1536. A search is too slow for the caches to matter."""
     vectors = np.load(VECTORS)
-    x, importance = vectors["weights"].astype(np.float32), vectors["importance"]
+    x, importance = np.tile(vectors["weights"], (8, 1)).astype(np.float32), vectors["importance"]
     for name in TYPES:
         if name == "q8_0":  # ggml ignores the importance
             continue
@@ -40,7 +40,7 @@ def with_importance() -> Iterator[Result]:
         if peer == name:
             errors = [weighted_error(x, d, name, importance) for d in (ours().data, theirs())]
             assert errors[0] <= errors[1]
-        speeds = race(x.size * 1e3, {"floatx": ours, label: theirs}, 5)
+        speeds = race(x.size * 1e3, {"floatx": ours, label: theirs}, 3)
         targets = {label: AGAINST_GGML[name]} if name in AGAINST_GGML else {}
         yield Result(f"{name}, with importance", speeds, targets, "M values/s")
 

@@ -1,6 +1,7 @@
 """Encoding GGUF blocks, against the `gguf` package and the error of upstream's encoders."""
 
 import json
+import zlib
 from functools import cache
 
 import gguf
@@ -95,6 +96,13 @@ def test_same_bytes_as_the_scalar_code(isa, name, rng):
     ours = [encoded(x, name), encoded(x, name, importance)]
     fx._cpu.force_isa("scalar")
     assert_same_bits(np.stack(ours), np.stack([encoded(x, name), encoded(x, name, importance)]))
+
+
+def test_same_bytes_on_every_architecture(isa):
+    """The checksum was taken on x86-64. Take it again after any change to the search."""
+    x, importance = real_weights("minilm")
+    data = b"".join(encoded(x[:3], name, importance).tobytes() for name in TYPES)
+    assert zlib.crc32(data) == 0x4C4BE412
 
 
 @pytest.mark.skipif(EMULATED, reason="large")

@@ -66,18 +66,13 @@ struct fx_alphabet {
     fx_products (*round_roughly)(fx_sub_block, vf32 scale);
 };
 
-#define FX_ALPHABETS(X)                                                                            \
-    X(two_bits)                                                                                    \
-    X(four_bits)                                                                                   \
-    X(five_bits)                                                                                   \
-    X(signed_three_bits)                                                                           \
-    X(signed_four_bits)                                                                            \
-    X(signed_five_bits) X(signed_six_bits) X(signed_eight_bits) X(iq2) X(iq3) X(iq4) X(iq5) X(iq6) \
-        X(iq4_without_lift) X(iq2_xxs) X(iq3_xxs)
 #define FX_ALPHABET(name) FX_KERNEL(fx_alphabet_##name)
-#define FX_DECLARE_ALPHABET(name) extern const fx_alphabet FX_ALPHABET(name);
-FX_ALPHABETS(FX_DECLARE_ALPHABET)
-#undef FX_DECLARE_ALPHABET
+extern const fx_alphabet FX_ALPHABET(two_bits), FX_ALPHABET(four_bits), FX_ALPHABET(five_bits);
+extern const fx_alphabet FX_ALPHABET(signed_three_bits), FX_ALPHABET(signed_four_bits),
+    FX_ALPHABET(signed_five_bits), FX_ALPHABET(signed_six_bits), FX_ALPHABET(signed_eight_bits);
+extern const fx_alphabet FX_ALPHABET(iq2), FX_ALPHABET(iq3), FX_ALPHABET(iq4),
+    FX_ALPHABET(iq4_without_lift), FX_ALPHABET(iq5), FX_ALPHABET(iq6);
+extern const fx_alphabet FX_ALPHABET(iq2_xxs), FX_ALPHABET(iq3_xxs);
 
 /* The integers from `least` to `most`, `step` apart. */
 typedef struct {

@@ -26,6 +26,7 @@ typedef struct {
 typedef struct {
     fx_sub_block values;
     vf32 w, wx, wxx; /* sums */
+    fx_extent extent;
     fit kept[MAX_KEPT];
 } part;
 
@@ -86,21 +87,33 @@ FX_INLINE vf32 sum_of_residuals(const part *p, fx_line line, fx_sums sums) {
 
 /* ---- Weights ---- */
 
-/* Turns importance into weights. These have a floor, which makes zeros count as equals and keeps
- * the sums well conditioned. Values that no float16 scale can reach become zeros, so that nothing
- * below underflows.
+FX_INLINE vf32 greatest(const vf32 *x, int n) {
+    vf32 most = x[0];
+    for (int i = 1; i < n; i++) most = maximum(most, x[i]);
+    return most;
+}
+
+/* Turns importance, whose greatest in the block is `most`, into weights. These have a floor, which
+ * makes zeros count as equals and keeps the sums well conditioned. ggml also gives large values
+ * more weight; with this search that does not improve GPT-2.
  *
- * ggml also gives large values more weight. With this search that does not improve GPT-2. */
-static void weigh(int n, vf32 *x, vf32 *w) {
-    vf32 most = splat(0);
-    for (int i = 0; i < n; i++) {
-        x[i] = choose(less(absolute(x[i]), splat(0x1p-30f)), splat(0), x[i]);
-        most = maximum(most, w[i]);
-    }
+ * Values that no float16 scale can reach become +0, so that nothing below underflows, and `minimum`
+ * and `maximum` never meet two kinds of zero. */
+FX_INLINE void open_part(part *p, vf32 *x, vf32 *w, int n, vf32 most) {
     const vf32 unit = inverse_or_zero(most);
     const vf32 least = choose(less(splat(0), unit), splat(0x1p-20f), splat(1));
-    for (int i = 0; i < n; i++)
-        w[i] = maximum(choose(less(w[i], most), w[i] * unit, splat(1)), least);
+    vf32 sum_w = splat(0), sum_wx = sum_w, sum_wxx = sum_w, low = splat(NO_FIT), high = -low;
+    for (int i = 0; i < n; i++) {
+        const vf32 value = choose(less(absolute(x[i]), splat(0x1p-30f)), splat(0), x[i]);
+        const vf32 weight = maximum(choose(less(w[i], most), w[i] * unit, splat(1)), least);
+        x[i] = value, w[i] = weight;
+        sum_w += weight, sum_wx += weight * value;
+        sum_wxx = fmadd(weight * value, value, sum_wxx);
+        low = minimum(low, value), high = maximum(high, value);
+    }
+    p->values = (fx_sub_block){x, w, n};
+    p->w = sum_w, p->wx = sum_wx, p->wxx = sum_wxx;
+    p->extent = (fx_extent){choose(less(high, -low), low, high), low, high};
 }
 
 /* ---- 1. Fits ---- */
@@ -180,7 +193,7 @@ FX_INLINE void keep_better(fit *best, const fit *f) {
 
 /* Trials compete in `n_kept` heats, so that the winners differ. Returns the best of all. */
 static fit find_fits(const fx_search *search, part *p) {
-    fx_extent extent = fx_extent_of(p->values.x, p->values.n);
+    fx_extent extent = p->extent;
     if (has_sub_scales(search)) /* m has no sign */
         extent.low = choose(less(extent.low, splat(0)), extent.low, splat(0));
 
@@ -316,19 +329,13 @@ static block_scales refit(const part *parts, const choice *choices, int n_parts,
 }
 
 void fx_search_block(const fx_search *search, int n, vf32 *x, vf32 *importance, fx_fields *out) {
-    weigh(n, x, importance);
-
+    const vf32 most = greatest(importance, n);
     const int size = search->sub_block, n_parts = n / size;
     part parts[FX_MAX_SUB_BLOCKS];
     block_scales largest = {0};
     for (int j = 0; j < n_parts; j++) {
         part *p = &parts[j];
-        p->values = (fx_sub_block){x + j * size, importance + j * size, size};
-        p->w = p->wx = p->wxx = splat(0);
-        for (int i = 0; i < size; i++) {
-            const vf32 wx = p->values.w[i] * p->values.x[i];
-            p->w += p->values.w[i], p->wx += wx, p->wxx = fmadd(wx, p->values.x[i], p->wxx);
-        }
+        open_part(p, x + j * size, importance + j * size, size, most);
         const fx_line line = find_fits(search, p).line;
         if (!has_sub_scales(search)) {
             const fx_line stored = {nearest_f16(line.scale), splat(0), nearest_f16(line.min)};
