@@ -12,6 +12,7 @@ from ._dtypes import FLOATS, FP8, dtype_name
 from ._formats import Format, find_format
 from ._qarray import QArray
 from ._runtime import thread_count
+from ._storage import readable
 
 
 @on_device_of("x")
@@ -46,7 +47,7 @@ def quantize(
         alpha: For trellis formats: a factor on each group's stored norm.
         threads: The most threads to use; by default `cpu_info().threads`.
         check: False skips the test for unencodable input on a GPU, where it would synchronise.
-        options: A family's own options. Trellis formats have `accumulate="float64"`.
+        options: A family's own options: `recipe` for elements, `accumulate` for trellis formats.
     """
     options |= {
         "block": block,
@@ -86,6 +87,8 @@ def encoder_options(format: Format, options: dict[str, Any]) -> dict[str, Any]:
 def as_values(x: Any, name: str) -> QArray:
     """A float array, or a QArray, as a QArray."""
     if isinstance(x, QArray):
+        if x.format == "float64" and x._array.itemsize == 1:  # encoders read these as an array
+            return x._with(readable(x._array).view("float64"), x.shape, None)
         return x
     array = as_array(x, name)
     dtype = dtype_name(array.dtype)

@@ -138,3 +138,15 @@ def test_decoding_makes_no_temporary(name, rng):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 16384
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "mxfp4", "q4_0", "tcq2", "rowwise8"])
+@pytest.mark.parametrize("dense", ["float64", "float32", "float16"])
+def test_floats_held_as_bytes_encode_as_floats(dense, name, rng):
+    x = rng.normal(size=(3, 128)).astype(dense)
+    held = fx.QArray(x.view(np.uint8), dense)
+    assert_same_bits(fx.quantize(held, name).data, fx.quantize(x, name).data)
+    x[1, 5] = np.inf
+    if name != "float8_e4m3fn":
+        with pytest.raises(ValueError, match=r"x\[1, 5\] is inf"):
+            fx.quantize(held, name)

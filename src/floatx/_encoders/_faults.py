@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -28,13 +29,14 @@ def faults(x: QArray, format: Format, check: bool) -> Iterator[Array]:
     if not must_check(x, check) or (position := int(fault[0])) == _NO_FAULT:
         return
     index = tuple(map(int, np.unravel_index(position, x.shape)))
-    value = _value_at(x, index)
+    value = float(row_values(x, index[:-1])[index[-1:]])
     where = f"x[{', '.join(map(str, index))}]" if index else "x"
     if not math.isfinite(value):
         raise ValueError(f"{where} is {value}; encoding as {format.name} needs a finite value")
     raise ValueError(f"{where} is {value:g}, which is too large for {format.name}")
 
 
-def _value_at(x: QArray, index: tuple[int, ...]) -> float:
-    row = x[index[:-1]] if x.ndim > 1 else x
-    return float((row._array if x._format.family == "dense" else dequantize(row))[index[-1:]])
+def row_values(x: QArray, position: tuple[int, ...]) -> Any:
+    """One row, for a message. Float64 stays so, as its fault may be that float32 cannot hold it."""
+    row = x[position] if position else x
+    return row._array if row._array.itemsize == 8 else dequantize(row)

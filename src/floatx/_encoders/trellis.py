@@ -9,9 +9,9 @@ import numpy as np
 from .._arrays import Array
 from .._backend import backend_of, namespace_of
 from .._codebook import GROUP, codebook_for
-from .._decode import dequantize
 from .._formats import Format
 from .._qarray import QArray
+from ._faults import row_values
 
 
 def encode(
@@ -50,9 +50,7 @@ def encode_into(
 def refusal(x: QArray, group: int, purpose: str) -> ValueError:
     """Says what is wrong with the group of that number."""
     *row, first = map(int, np.unravel_index(group * GROUP, x.shape))
-    source = x[tuple(row)]
-    whole_row = source._array if source._array.dtype == np.float64 else dequantize(source)
-    values = whole_row[first : first + GROUP].tolist()
+    values = row_values(x, tuple(row))[first : first + GROUP].tolist()
     prefix = "".join(f"{i}, " for i in row)
     for col, value in enumerate(values, first):
         if not math.isfinite(value):
