@@ -90,6 +90,11 @@ def plain_view(value: Any) -> Array | None:
         return None
 
 
+def empty_model(value: Any) -> Any:
+    """A model for `like` that keeps neither the memory nor the gradients of `value` alive."""
+    return value.new_empty(0, dtype=sys.modules["torch"].uint8) if is_torch(value) else None
+
+
 def like(model: object, array: Array) -> Any:
     """`array` as a PyTorch tensor if `model` is one, and otherwise as it is."""
     if not is_torch(model):
@@ -106,6 +111,16 @@ def like(model: object, array: Array) -> Any:
     if name not in FLOATS or name == "float32":
         return torch.from_numpy(array)
     return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, name))
+
+
+def exposed(model: object, array: Array) -> Any:
+    """`like`, for an array that we keep: a view of it, or a copy where PyTorch has no such view."""
+    if not on_host(array):
+        return like(model, array)
+    if model is None:
+        return array.view()
+    viewable = array.flags.writeable and all(s >= 0 and not s % array.itemsize for s in array.strides)
+    return like(model, native(array) if viewable else native(array.copy()))
 
 
 def native(array: Array) -> Array:

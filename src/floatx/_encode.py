@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ._arrays import as_array, is_torch
+from ._arrays import as_array, empty_model, is_torch
 from ._backend import on_device_of
 from ._dtypes import FLOATS, FP8, dtype_name
 from ._formats import Format, find_format
@@ -60,7 +60,7 @@ def quantize(
     }
     found, source = find_format(format), as_values(x, "x")
     q = encode(source, found, threads, check, options)
-    q._model = source._model
+    q._model = empty_model(source._model)
     return q
 
 

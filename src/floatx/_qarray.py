@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Array, contiguous, is_torch, like
+from ._arrays import Array, contiguous, empty_model, exposed, is_torch
 from ._backend import backend_of, check_device, device_of, moved, namespace_of, on_device_of
 from ._codebook import Codebook, codebook_for
 from ._formats import Format
@@ -56,7 +56,7 @@ class QArray:
     """Whether each scale belongs to one row. Views inherit it, as their parent's rows count too."""
     _codebook: Codebook | None
     _model: Any
-    """The PyTorch tensor that `data` was, if it was one: results come back in kind."""
+    """A PyTorch tensor if the values came as one: results come back in kind."""
     _handles: dict[tuple[bool, bool], Any]
 
     @on_device_of("data")
@@ -118,7 +118,7 @@ class QArray:
     @property
     def data(self) -> Any:
         """The stored bytes, a row to the last axis."""
-        return like(self._model, self._array)
+        return exposed(self._model, self._array)
 
     @property
     def format(self) -> str:
@@ -183,11 +183,10 @@ class QArray:
         device = check_device(device)
         if device == self.device:
             return self
-        bare = self._with(self._array, self._shape, self._scales)
-        bare._model = None
-        rebuild, (data, format, options) = bare.__reduce__()
-        parts = {k: moved(v, device) if hasattr(v, "dtype") else v for k, v in options.items()}
-        other: QArray = rebuild(moved(data, device), format, parts)
+        options = {
+            k: moved(v, device) if hasattr(v, "dtype") else v for k, v in self._options().items()
+        }
+        other = type(self)(moved(self._array, device), self.format, **options)
         other._owns_scales = self._scales is not None and self._owns_scales
         other._model = None if self._model is None else self._model.new_empty(0, device=device)
         return other
@@ -223,7 +222,9 @@ class QArray:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the constructor, so that a pickle outlives changes to the private state.
-        return _unpickle, (self.data, self.format, self._options())
+        # As NumPy's arrays, since PyTorch cannot unpickle a tensor of FP8.
+        model = empty_model(self._model)
+        return _unpickle, (self._array, self.format, self._options(), model, self._owns_scales)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         # CuPy cannot unpickle an array of FP8.
@@ -235,13 +236,13 @@ class QArray:
 
     def _options(self) -> dict[str, Any]:
         """The keyword arguments that, with `data` and `format`, rebuild this QArray."""
-        names = ("shape", "scale", "block", "global_scale", "zero_point", "bias", "codebook")
-        options = {name: getattr(self, name) for name in (*names, "divide", "global_divide")}
+        scaling = vars(self._scales) if self._scales else {}
+        options = {"shape": self._shape, **scaling, "codebook": self._codebook}
         return {k: v for k, v in options.items() if v is not None and v is not False}
 
     def _operand(self, name: str) -> Any:
         array = getattr(self._scales, name, None)
-        return None if array is None else like(self._model, array)
+        return None if array is None else exposed(self._model, array)
 
     def _arrays(self) -> list[Array]:
         s = self._scales
@@ -358,5 +359,9 @@ class QArray:
         return output
 
 
-def _unpickle(data: Any, format: str, options: dict[str, Any]) -> QArray:
-    return QArray(data, format, **options)
+def _unpickle(
+    data: Array, format: str, options: dict[str, Any], model: Any, owns_scales: bool
+) -> QArray:
+    q = QArray(data, format, **options)
+    q._model, q._owns_scales = model, q._owns_scales and owns_scales
+    return q

@@ -143,7 +143,7 @@ def _numbers(data: Array, value: Any, name: str, integers: bool = False) -> Arra
     array = as_array(value, name)
     is_plain_python = isinstance(value, (int, float, list, tuple))
     if array.dtype.kind in "iu" and (integers or is_plain_python):
-        if array.itemsize > 1:
+        if array.itemsize > 1 or not integers:
             array = converted(array, np.float64)
     elif dtype_name(array.dtype) not in FLOATS:
         is_bytes = array.dtype == np.uint8

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Array, as_array, has_contiguous_rows, is_torch, is_writable, on_host
+from ._arrays import Array, as_array, empty_model, has_contiguous_rows, is_writable, on_host
 from ._backend import backend_of, beside, converted, gather, namespace_of, on_device_of
 from ._decode import require_qarray
 from ._encode import as_values, encode, encoder_options
@@ -62,7 +62,7 @@ def zeros(
                 "with block= and no scale=, each row has its own"
             )
         q._owns_scales = False
-    q._model = like.new_empty(0) if is_torch(like) else None
+    q._model = empty_model(like)
     return q
 
 

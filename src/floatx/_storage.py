@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Array, as_array, contiguous, has_contiguous_rows
+from ._arrays import Array, as_array, contiguous, has_contiguous_rows, on_host
 from ._dtypes import FLOATS, FP8, dtype_name
 from ._formats import Format, find_format
 
@@ -22,6 +22,9 @@ def check_storage(data: Any, format: Any, shape: Any) -> tuple[Array, Format, tu
     if found.family == "checkpoint":
         raise ValueError(f"{found.name} is a layout of several arrays, which floatx.load builds")
     _check_dtype(array, found)
+
+    if array is data and on_host(array):  # or its owner could change its shape under us
+        array = array.view()
 
     if shape is None:
         if found._row_extra_bytes and not hasattr(data, "dtype"):

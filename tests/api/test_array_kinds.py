@@ -2,7 +2,9 @@
 
 import array
 import mmap
+import pickle
 import tracemalloc
+import weakref
 
 import ml_dtypes
 import numpy as np
@@ -150,3 +152,36 @@ def test_floats_held_as_bytes_encode_as_floats(dense, name, rng):
     if name != "float8_e4m3fn":
         with pytest.raises(ValueError, match=r"x\[1, 5\] is inf"):
             fx.quantize(held, name)
+
+
+def test_a_quantised_tensor_lets_its_source_go(torch):
+    x = torch.ones(4, 32, requires_grad=True) * 2
+    q, source = fx.quantize(x, "q8_0"), weakref.ref(x)
+    del x
+    assert source() is None
+    assert torch.is_tensor(fx.dequantize(q))
+
+
+@pytest.mark.parametrize("key", [slice(None), slice(None, None, -1)])
+@pytest.mark.parametrize("name", ["mxfp4", "nvfp4", "q4_0", "tcq3"])
+def test_qarrays_of_tensors_are_pickled_and_saved(torch, name, key, rng, tmp_path):
+    q = fx.quantize(torch.from_numpy(rng.normal(size=(4, 128))), name)[key]
+    for protocol in (4, 5):
+        assert torch.equal(fx.dequantize(pickle.loads(pickle.dumps(q, protocol))), fx.dequantize(q))
+    fx.save(tmp_path / "q.safetensors", {"q": q})
+    assert_same_bits(np.asarray(fx.load(tmp_path / "q.safetensors")["q"]), np.asarray(q))
+
+
+@pytest.mark.parametrize(
+    "scale", [np.full(6, 3, ">f2"), np.broadcast_to(np.float32(3), 6), [np.uint8(3)] * 6]
+)
+def test_a_scale_that_pytorch_cannot_view(torch, scale, codes):
+    q = fx.QArray(torch.from_numpy(codes).view(torch.float8_e4m3fn), scale=scale)
+    assert q.scale.tolist() == pickle.loads(pickle.dumps(q)).scale.tolist() == [[3]] * 6
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_reshaping_the_data_in_place_changes_nothing(codes):
+    q, expected = fx.QArray(codes, "float8_e4m3fn"), values(codes)
+    codes.shape = q.data.shape = (2, 120)
+    assert_same_bits(fx.dequantize(q), expected)

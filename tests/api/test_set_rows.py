@@ -286,3 +286,11 @@ def test_pytorch_in_and_out():
     q = fx.zeros((2, 4, 128), "tcq3", like=x)
     fx.set_rows(q, torch.tensor([3, 1]), x)
     assert torch.equal(fx.get_rows(q, [3, 1]), fx.dequantize(fx.quantize(x, "tcq3")))
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_of_a_view_keeps_a_shared_scale_fixed(duplicate, rng):
+    q = fx.quantize(rng.normal(size=(4, 32)), "int8", block=(4, 32))
+    row, scale = duplicate(q[:1]), q.scale.copy()
+    fx.set_rows(row, [0], np.full((1, 32), 100.0))
+    assert q.scale == row.scale == scale
