@@ -9,7 +9,8 @@ from ._formats import Format, formats
 from ._linear import linear
 from ._qarray import QArray
 from ._runtime import CpuInfo, cpu_info
-from ._set_rows import set_rows, zeros
+from ._set_rows import set_rows
+from ._zeros import zeros
 from .checkpoint import convert, load, save
 
 __version__ = "0.1.0"

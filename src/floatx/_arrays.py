@@ -144,8 +144,13 @@ def is_contiguous(array: Array) -> bool:
     return in_order and (on_host(array) or cuda().namespace.is_aligned(array))
 
 
-def is_writable(array: Array) -> bool:
-    return array.flags.writeable if on_host(array) else cuda().exchange.is_writable(array)
+def require_writable(array: Array, name: str) -> None:
+    if not (array.flags.writeable if on_host(array) else cuda().exchange.is_writable(array)):
+        raise ValueError(f"{name} is read-only")
+    if 0 in array.strides and array.size:
+        sizes = zip(array.shape, array.strides, strict=True)
+        if any(size > 1 and not stride for size, stride in sizes):
+            raise ValueError(f"{name} is broadcast, so its entries share memory")
 
 
 def has_contiguous_rows(array: Array) -> bool:

@@ -12,6 +12,7 @@ from ._dtypes import FLOATS, FP8, dtype_name
 from ._formats import Format, find_format
 from ._qarray import QArray
 from ._runtime import thread_count
+from ._scales import private_copy
 from ._storage import readable
 
 
@@ -39,7 +40,7 @@ def quantize(
         x: A float array of any rank, or a QArray to encode afresh. Its last axis is the row.
         format: A name from `formats()` that lists "quantize" among its verbs.
         block: For element formats: compute one scale for each block of this shape.
-        scale: For element formats: use these scales.
+        scale: For element formats: use these scales. The result has its own copy.
         global_scale: For element formats: use this global scale.
         saturate: For element formats: send overflow to the largest finite value.
         importance: For GGUF formats: how much each column's error matters.
@@ -51,8 +52,8 @@ def quantize(
     """
     options |= {
         "block": block,
-        "scale": scale,
-        "global_scale": global_scale,
+        "scale": private_copy(scale, "scale"),
+        "global_scale": private_copy(global_scale, "global_scale"),
         "saturate": saturate,
         "importance": importance,
         "codebook": codebook,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ._arrays import Array, as_array, is_contiguous, is_torch, is_writable, like
+from ._arrays import Array, as_array, is_contiguous, is_torch, like, require_writable
 from ._backend import beside, namespace_of
 from ._dtypes import OUTPUTS, dtype_name, output_name
 
@@ -65,8 +65,7 @@ def _writable(out: Any) -> Array:
     if is_torch(out) and (out.requires_grad or out.is_neg()):
         raise ValueError("out must be a plain tensor: no gradient, no lazy negation")
     view = as_array(out, "out")
-    if not is_writable(view):
-        raise ValueError("out is read-only")
+    require_writable(view, "out")
     return view
 
 

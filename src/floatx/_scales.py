@@ -139,6 +139,14 @@ def grid_shape(shape: Shape, block: Shape) -> Shape:
     return tuple(-(-size // run) for size, run in zip(shape, block, strict=True))
 
 
+def private_copy(scale: Any, name: str) -> Any:
+    """A scale argument that neither its owner nor `set_rows` can change under the other."""
+    if scale is None or isinstance(scale, (int, float, list, tuple, np.generic)):
+        return scale
+    array = as_array(scale, name)
+    return namespace_of(array).copy(array)
+
+
 def _numbers(data: Array, value: Any, name: str, integers: bool = False) -> Array:
     array = as_array(value, name)
     is_plain_python = isinstance(value, (int, float, list, tuple))

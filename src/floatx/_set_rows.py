@@ -1,69 +1,21 @@
-"""Caches: allocating an empty one, and encoding rows into it."""
+"""The verb that encodes rows into a QArray."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from ._arrays import Array, as_array, empty_model, has_contiguous_rows, is_writable, on_host
+from ._arrays import Array, has_contiguous_rows, on_host, require_writable
 from ._backend import backend_of, beside, converted, gather, namespace_of, on_device_of
 from ._decode import require_qarray
 from ._encode import as_values, encode, encoder_options
 from ._encoders.trellis import encode_into
-from ._formats import Format, find_format
+from ._formats import Format
 from ._indices import check_indices, counted_over_leading_axes
 from ._qarray import QArray
-from ._scales import Scales, full_block, grid_shape
-from ._storage import check_shape
+from ._scales import Scales
 
 _PER_ROW = ("scale", "zero_point", "bias")
-
-
-@on_device_of("like")
-def zeros(
-    shape: Any,
-    format: Any,
-    *,
-    block: Any = None,
-    scale: Any = None,
-    global_scale: Any = None,
-    codebook: Any = None,
-    like: Any = None,
-) -> QArray:
-    """A QArray of zeros for `set_rows` to fill. Pages that are never written take no memory.
-
-    Args:
-        shape: The decoded shape.
-        format: A name from `formats()` that lists "set_rows" among its verbs.
-        block: For element formats, without `scale`: each row has its own scales, one for this many
-            values (-1 for all), and `set_rows` computes them.
-        scale: For element formats: fixed scales as `QArray` takes them, the same for every row.
-        global_scale: For element formats: a fixed global scale.
-        codebook: For trellis formats: a `tcq.Codebook` in place of the default.
-        like: An array. The cache lives on its device, and gives results of its kind.
-    """
-    found, shape = _settable(find_format(format)), check_shape(shape)
-    if len(shape) < 2:
-        raise ValueError(f"rows need at least two axes, and the shape is {shape}")
-    if found.name == "float8_e8m0fnu":
-        raise ValueError("float8_e8m0fnu has no zero; fill an array and make a QArray of it")
-    xp = np if like is None else namespace_of(as_array(like, "like"))
-    stored = (*shape[:-1], found._row_bytes(shape[-1]))
-    data = xp.zeros(stored, np.int8 if found.name == "int8" else np.uint8)
-
-    scaling = {"scale": scale, "block": block, "global_scale": global_scale}
-    if found.family == "element" and scale is None and (block is not None or found._scale_dtype):
-        scaling |= _blank_scales(data, found, shape, found.block if block is None else block)
-    q = QArray(data, found, shape=shape, codebook=codebook, **scaling)
-    if scale is not None and q._scales:
-        if q._scales.scale.shape[-2] > 1:
-            raise ValueError(
-                f"a fixed scale must be the same for every row, not of shape {np.shape(scale)}; "
-                "with block= and no scale=, each row has its own"
-            )
-        q._owns_scales = False
-    q._model = empty_model(like)
-    return q
 
 
 @on_device_of("q")
@@ -90,7 +42,7 @@ def set_rows(
         options: Those of `quantize`, such as `alpha` or `importance`, that `q` does not decide.
     """
     require_qarray(q)
-    _settable(q._format)
+    settable(q._format)
     indices, shape = check_indices(q._array, q._shape, indices, check)
     source = as_values(x, "x")
     beside(q._array, source._array, "x")
@@ -103,9 +55,9 @@ def set_rows(
         if options.pop(name, None) is not None:
             raise TypeError(f"set_rows takes no {name}=, as it uses that of q")
     _require_separate_rows(q)
-    targets = _row_arrays(q)
+    targets = row_arrays(q)
     for name, target in targets.items():
-        _require_writable(target, name)
+        require_writable(target, f"q's {name}")
 
     if not check and _can_encode_in_place(q, source):
         encode_into(q, _gpu_destinations(q, indices), source, **encoder_options(q._format, options))
@@ -131,7 +83,7 @@ def set_rows(
             backend_of(target).put_rows(target, destinations, converted(rows, target.dtype))
 
 
-def _settable(format: Format) -> Format:
+def settable(format: Format) -> Format:
     if "set_rows" not in format.verbs:
         raise ValueError(
             f"floatx cannot encode rows of {format.name}; floatx.formats() tells which"
@@ -147,16 +99,7 @@ def _require_separate_rows(q: QArray) -> None:
         )
 
 
-def _require_writable(array: Array, name: str) -> None:
-    if not is_writable(array):
-        raise ValueError(f"q's {name} is read-only")
-    if 0 in array.strides and array.size:
-        sizes = zip(array.shape, array.strides, strict=True)
-        if any(size > 1 and not stride for size, stride in sizes):
-            raise ValueError(f"q's {name} is broadcast, so its rows share memory")
-
-
-def _row_arrays(q: QArray) -> dict[str, Array]:
+def row_arrays(q: QArray) -> dict[str, Array]:
     """The arrays that hold something for each row."""
     arrays = {"data": q._array}
     if q._owns_scales:
@@ -205,20 +148,6 @@ def _can_encode_in_place(q: QArray, x: QArray) -> bool:
     if on_host(data) or not q._codebook or not has_contiguous_rows(data):
         return False
     return not any(namespace_of(data).may_share_memory(data, array) for array in x._arrays())
-
-
-def _blank_scales(
-    data: Array, format: Format, shape: tuple[int, ...], block: Any
-) -> dict[str, Any]:
-    """Zeros in place of whatever the encoder would put beside the rows."""
-    xp, block = namespace_of(data), full_block(block, shape)
-    if max(block[:-1]) > 1:
-        raise ValueError(f"a block of {block} spans rows, which set_rows must encode one by one")
-    row = as_values(xp.zeros(shape[-1], np.float32), "x")
-    model = encode(row, format, 1, False, {} if format._scale_dtype else {"block": block[-1]})
-    arrays = {n: a for n, a in _row_arrays(model).items() if n != "data"}
-    blank = {name: xp.zeros(grid_shape(shape, block), a.dtype) for name, a in arrays.items()}
-    return {**blank, "block": block}
 
 
 def _encode_scaled(

@@ -185,3 +185,8 @@ def test_reshaping_the_data_in_place_changes_nothing(codes):
     q, expected = fx.QArray(codes, "float8_e4m3fn"), values(codes)
     codes.shape = q.data.shape = (2, 120)
     assert_same_bits(fx.dequantize(q), expected)
+
+
+def test_a_broadcast_out_is_refused(torch, codes):
+    with pytest.raises(ValueError, match="out is broadcast"):
+        fx.dequantize(codes, "uint8", out=torch.zeros(1, 40).expand(6, 40))

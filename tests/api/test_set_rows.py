@@ -294,3 +294,31 @@ def test_a_copy_of_a_view_keeps_a_shared_scale_fixed(duplicate, rng):
     row, scale = duplicate(q[:1]), q.scale.copy()
     fx.set_rows(row, [0], np.full((1, 32), 100.0))
     assert q.scale == row.scale == scale
+
+
+def test_given_scales_stay_the_callers(rng):
+    x, scale, global_scale = rng.normal(size=(4, 32)), np.full(4, 0.1), np.ones(())
+    keys, values = (fx.quantize(x, "int8", scale=scale) for _ in range(2))
+    expected = np.asarray(values)
+    fx.set_rows(keys, [0], x[:1] * 100)
+    assert (scale == 0.1).all()
+    assert_same_bits(np.asarray(values), expected)
+
+    cache = fx.zeros((4, 32), "int8", scale=scale[:1], global_scale=global_scale)
+    fx.set_rows(cache, range(4), x)
+    scale[...] = global_scale[...] = 5
+    assert_same_bits(np.asarray(cache), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("int8", {"scale": np.nan}, "must be finite and not zero"),
+        ("int8", {"global_scale": 0}, "must be finite and not zero"),
+        ("nvfp4", {"global_scale": np.inf}, "global_scale must lie between"),
+        ("int8", {"block": 8, "global_scale": 2}, "only beside a given scale"),
+    ],
+)
+def test_no_cache_is_made_that_could_not_be_filled(name, options, message):
+    with pytest.raises(ValueError, match=message):
+        fx.zeros((4, 32), name, **options)

@@ -72,7 +72,7 @@ class _Job:
     def with_given_scales(self, **scaling: Any) -> QArray:
         q = QArray(self.codes, self.format, **scaling)
         if must_check(self.x, self.check):
-            _check_given_scales(q)
+            check_given_scales(q)
         self._round(self.x._tensor(), QArray(self.codes, self.format, divide=True, **scaling))
         return q
 
@@ -184,7 +184,8 @@ def _round_to_odd(wide: Array) -> Array:
     return narrow
 
 
-def _check_given_scales(q: QArray) -> None:
+def check_given_scales(q: QArray) -> None:
+    """Raises ValueError for the first scale that values cannot be divided by."""
     scales, xp = q._scales, namespace_of(q._array)
     assert scales is not None
     name = "scale" if scales.global_scale is None else "scale with global_scale"
