@@ -69,7 +69,10 @@ def as_array(value: Any, name: str) -> Array:
     if hasattr(value, "mask") and isinstance(value, np.ndarray):
         raise TypeError(f"{name} is a masked array; fill it first, as floatx would ignore the mask")
     if isinstance(value, (np.ndarray, np.generic, list, tuple, range, int, float)):
-        return np.asarray(value)
+        try:
+            return np.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{name} does not make an array: {error}") from None
     if hasattr(value, "__dlpack__"):
         return _from_dlpack(value, name)
     try:

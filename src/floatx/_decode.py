@@ -66,4 +66,5 @@ def get_rows(
 
 def require_qarray(q: object) -> None:
     if not isinstance(q, QArray):
-        raise TypeError(f"q must be a QArray, not {type(q).__name__}")
+        hint = '; QArray(array, "float32") and the like describe one' if hasattr(q, "dtype") else ""
+        raise TypeError(f"q must be a QArray, not {type(q).__name__}{hint}")

@@ -67,7 +67,7 @@ def output_name(dtype: Any) -> str:
     else:
         try:
             name = str(np.dtype(dtype))
-        except TypeError:
+        except (TypeError, ValueError, SyntaxError):  # NumPy parses a name that has commas
             name = repr(dtype)
     if name not in OUTPUTS:
         raise ValueError(f"dtype must be float32, float16 or bfloat16, not {name}")

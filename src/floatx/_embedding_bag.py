@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from . import _cpu
-from ._arrays import Array, as_array, like, plain_view
+from ._arrays import Array, like, plain_view
 from ._backend import backend_of, namespace_of, on_device_of
 from ._bags import (
     MODES,
@@ -16,10 +16,9 @@ from ._bags import (
     check_weights,
     kernel_indices,
 )
-from ._dtypes import dtype_name
 from ._encode import as_values
 from ._indices import as_integers, check_range
-from ._output import Output
+from ._output import float32_output
 from ._qarray import QArray
 from ._runtime import thread_count
 
@@ -73,9 +72,7 @@ def embedding_bag(
         mode,
     )
     inputs = [*q._arrays(), given, *([] if bags.weights is None else [bags.weights])]
-    if out is not None and (dtype := dtype_name(as_array(out, "out").dtype)) != "float32":
-        raise TypeError(f"out must be float32, not {dtype}")
-    output = Output(out, (len(bags.bounds) - 1, cols), None, inputs)
+    output = float32_output(out, (len(bags.bounds) - 1, cols), inputs)
 
     def check_values() -> None:
         check_bounds(bags.bounds, given, offsets, lengths)

@@ -1,6 +1,7 @@
-"""Checks row indices."""
+"""Checks row indices, and the keys of views."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -78,3 +79,32 @@ def flat_rows(data: Array, shape: tuple[int, ...], indices: Any, check: bool) ->
     """Checks indices along axis -2, and gives them as `counted_over_leading_axes` does."""
     rows, _ = check_indices(data, shape, indices, check)
     return counted_over_leading_axes(rows, shape)
+
+
+def leading_indices(key: Any, shape: tuple[int, ...]) -> list[int | slice]:
+    """Checks the key of `q[key]`, and gives an entry for each axis that it cuts."""
+    indices = list(key) if isinstance(key, tuple) else [key]
+    ellipses = [i for i, index in enumerate(indices) if index is Ellipsis]
+    if ellipses:
+        indices[ellipses[0] : ellipses[0] + 1] = [slice(None)] * (len(shape) - len(indices) + 1)
+    if indices and len(indices) == len(shape) and isinstance(indices[-1], slice):
+        cols = range(shape[-1])
+        if cols[indices[-1]] == cols:
+            indices.pop()
+    if len(indices) >= max(len(shape), 1):
+        raise IndexError(
+            f"a QArray keeps its rows whole, so the last axis of {shape} takes no index; "
+            "dequantize first"
+        )
+    for axis, (index, size) in enumerate(zip(indices, shape, strict=False)):
+        if isinstance(index, slice):
+            continue
+        if isinstance(index, bool) or not isinstance(index, (int, np.integer)):
+            raise TypeError(
+                f"a QArray takes integers and slices, not {type(index).__name__}; "
+                "floatx.get_rows takes an array of indices"
+            )
+        if not -size <= index < size:
+            raise IndexError(f"index {index} is out of range for axis {axis} of size {size}")
+        indices[axis] = operator.index(index) % size
+    return indices

@@ -59,6 +59,13 @@ class Output:
         return self._out
 
 
+def float32_output(out: Any, shape: tuple[int, ...], inputs: list[Array]) -> Output:
+    """For the verbs that have no `dtype`."""
+    if out is not None and (dtype := dtype_name(as_array(out, "out").dtype)) != "float32":
+        raise TypeError(f"out must be float32, not {dtype}")
+    return Output(out, shape, None, inputs)
+
+
 def _writable(out: Any) -> Array:
     if not hasattr(out, "shape") or not hasattr(out, "__setitem__"):
         raise TypeError(f"out must be an array, not {type(out).__name__}")

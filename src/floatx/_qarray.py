@@ -1,6 +1,6 @@
 """The value type."""
 
-import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from ._arrays import Array, contiguous, empty_model, exposed, is_torch
 from ._backend import backend_of, check_device, device_of, moved, namespace_of, on_device_of
 from ._codebook import Codebook, codebook_for
 from ._formats import Format
+from ._indices import leading_indices
 from ._layout import Axis, Layout, merged
 from ._output import Output
 from ._runtime import thread_count
@@ -94,7 +95,7 @@ class QArray:
             )
         else:
             self._scales = None
-            for name, value in scaling.items():
+            for name, value in {**scaling, "axis": None if axis == -2 else axis}.items():
                 if value is not None and value is not False:
                     raise ValueError(f"{name} is for element formats, not {self.format}")
         self._owns_scales = bool(
@@ -196,11 +197,17 @@ class QArray:
             raise TypeError("a QArray of rank 0 has no length")
         return self._shape[0]
 
+    def __iter__(self) -> Iterator["QArray"]:
+        # Python's own iteration would take __getitem__'s IndexError for the end of an empty row.
+        if self.ndim < 2:
+            raise TypeError(f"a QArray of shape {self._shape} has no rows; dequantize first")
+        return (self[i] for i in range(len(self)))
+
     @on_device_of("self")
     def __getitem__(self, key: Any) -> "QArray":
         """A view of some rows: integers and slices, on any axis but the last."""
         result = self._with(self._array, self._shape, self._scales)
-        for axis, index in reversed(list(enumerate(self._leading_indices(key)))):
+        for axis, index in reversed(list(enumerate(leading_indices(key, self._shape)))):
             if isinstance(index, slice):
                 result = result._sliced(axis, index)
             else:
@@ -255,33 +262,6 @@ class QArray:
         other = self._of(array, self._format, shape, self._codebook)
         other._scales, other._owns_scales, other._model = scales, self._owns_scales, self._model
         return other
-
-    def _leading_indices(self, key: Any) -> list[int | slice]:
-        indices = list(key) if isinstance(key, tuple) else [key]
-        ellipses = [i for i, index in enumerate(indices) if index is Ellipsis]
-        if ellipses:
-            indices[ellipses[0] : ellipses[0] + 1] = [slice(None)] * (self.ndim - len(indices) + 1)
-        if len(indices) == self.ndim and isinstance(indices[-1], slice):
-            cols = range(self._shape[-1])
-            if cols[indices[-1]] == cols:
-                indices.pop()
-        if len(indices) >= max(self.ndim, 1):
-            raise IndexError(
-                f"a QArray keeps its rows whole, so the last axis of {self._shape} takes no index; "
-                "dequantize first"
-            )
-        for axis, (index, size) in enumerate(zip(indices, self._shape, strict=False)):
-            if isinstance(index, slice):
-                continue
-            if isinstance(index, bool) or not isinstance(index, (int, np.integer)):
-                raise TypeError(
-                    f"a QArray takes integers and slices, not {type(index).__name__}; "
-                    "floatx.get_rows takes an array of indices"
-                )
-            if not -size <= index < size:
-                raise IndexError(f"index {index} is out of range for axis {axis} of size {size}")
-            indices[axis] = operator.index(index) % size
-        return indices
 
     def _sliced(self, axis: int, index: slice) -> "QArray":
         positions = range(self._shape[axis])[index]

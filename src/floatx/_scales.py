@@ -75,6 +75,8 @@ def check_scales(
     bias: Any,
 ) -> Scales | None:
     """QArray's scale arguments as a `Scales`, or None if the values are the codes themselves."""
+    if axis != -2:
+        _check_axis(axis, format, shape, scale)
     if global_divide and global_scale is None:
         raise ValueError("global_divide=True needs a global_scale")
     if divide and bias is not None:
@@ -160,6 +162,17 @@ def _numbers(data: Array, value: Any, name: str, integers: bool = False) -> Arra
     return beside(data, array, name, value)
 
 
+def _check_axis(axis: Any, format: Format, shape: Shape, scale: Any) -> None:
+    if not hasattr(axis, "__index__"):
+        raise TypeError(f"axis must be an integer, not {axis!r}")
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(f"axis {axis} is out of range for shape {shape}")
+    if format._scale_dtype:
+        raise ValueError(f"{format.name} takes no axis, as its scales run along the last")
+    if scale is None or as_array(scale, "scale").ndim > 1:
+        raise ValueError("axis is for a 1-D scale; a grid has the data's own axes")
+
+
 def _scheme_scale(
     data: Array, format: Format, shape: Shape, scale: Any, block: Any
 ) -> tuple[Array, Shape]:
@@ -185,8 +198,6 @@ def _grid_and_block(given: Shape, shape: Shape, block: Any, axis: int) -> tuple[
     if given in ((), (1,)):
         grid = (1,) * rank
     elif len(given) == 1 and rank > 1:
-        if not -rank <= operator.index(axis) < rank:
-            raise ValueError(f"axis {axis} is out of range for shape {shape}")
         grid = tuple(given[0] if a == axis % rank else 1 for a in range(rank))
     elif len(given) != rank:
         raise ValueError(

@@ -11,7 +11,7 @@ from ._decode import require_qarray
 from ._encode import as_values, quantize
 from ._encoders.trellis import refusal
 from ._indices import flat_rows
-from ._output import Output
+from ._output import Output, float32_output
 from ._qarray import QArray
 from ._runtime import thread_count
 
@@ -90,7 +90,7 @@ def train(
         seed: Decides the batches.
         threads: The most threads to use. The result does not depend on it.
     """
-    found = trellis_format(format)
+    found, threads = trellis_format(format), thread_count(threads)
     codebook = _quantiles(int(found.bits)) if start is None else codebook_for(found, start)
     for name, count, least in (("iterations", iterations, 0), ("batch", batch, 1)):
         if not isinstance(count, (int, np.integer)):
@@ -118,7 +118,7 @@ def _transform(
     cols = source.shape[-1] if source.shape else 1
     if cols % GROUP:
         raise ValueError(f"{name} needs rows of a multiple of {GROUP} values, not {cols}")
-    output = Output(out, source.shape, "float32", source._arrays())
+    output = float32_output(out, source.shape, source._arrays())
     if output.array.size:
         backend = backend_of(output.array)
         refused = backend.tcq_transform(source._tensor(), name, output.array, check, threads)

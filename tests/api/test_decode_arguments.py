@@ -148,3 +148,28 @@ def test_attributes():
     assert (q.format, q.shape, q.block, q.nbytes, len(q)) == ("nvfp4", (3, 32), (1, 16), 58, 3)
     assert (q.data.shape, q.scale.shape, q.global_scale) == ((3, 16), (3, 2), 2)
     assert repr(q) == "QArray('nvfp4', shape=(3, 32), block=(1, 16), nbytes=58)"
+
+
+def test_iteration_gives_rows_and_never_an_empty_row():
+    q = fx.QArray(np.arange(6, dtype=np.uint8).reshape(3, 2), "uint8")
+    assert [np.asarray(row).tolist() for row in q] == [[0, 1], [2, 3], [4, 5]]
+    with pytest.raises(TypeError, match="has no rows"):
+        sum(q[1])
+    assert np.asarray(fx.QArray(np.uint8(7), "uint8")[...]) == 7
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("q4_0", {"axis": 0}, "axis is for element formats"),
+        ("int8", {"axis": 0}, "axis is for a 1-D scale"),
+        ("int8", {"axis": 1, "scale": np.ones((2, 1))}, "axis is for a 1-D scale"),
+        ("int8", {"axis": 7, "scale": [1.0], "block": 2}, "axis 7 is out of range"),
+        ("mxfp8", {"axis": 0, "scale": np.ones(2, np.uint8)}, "takes no axis"),
+        ("int8", {"dtype": "a,,"}, "dtype must be"),
+        ("int8", {"scale": [[1.0], [1.0, 2.0]]}, "scale does not make an array"),
+    ],
+)
+def test_arguments_that_would_be_ignored_or_misread(name, options, message):
+    with pytest.raises(ValueError, match=message):
+        fx.dequantize(np.zeros((2, 18), np.uint8), name, **options)
