@@ -122,7 +122,9 @@ def exposed(model: object, array: Array) -> Any:
         return like(model, array)
     if model is None:
         return array.view()
-    viewable = array.flags.writeable and all(s >= 0 and not s % array.itemsize for s in array.strides)
+    viewable = array.flags.writeable and all(
+        s >= 0 and not s % array.itemsize for s in array.strides
+    )
     return like(model, native(array) if viewable else native(array.copy()))
 
 

@@ -75,7 +75,7 @@ def encode(
 
 
 def encoder_options(format: Format, options: dict[str, Any]) -> dict[str, Any]:
-    """Those of `quantize`'s options that are not the default. The format must have a use for all."""
+    """Those of `quantize`'s options that are not the default. The format must use them all."""
     if "quantize" not in format.verbs:
         raise ValueError(f"floatx decodes {format.name} but does not encode it")
     _, accepted = _encoder(format.family)

@@ -184,7 +184,7 @@ class QArray:
         device = check_device(device)
         if device == self.device:
             return self
-        options = {
+        options: dict[str, Any] = {
             k: moved(v, device) if hasattr(v, "dtype") else v for k, v in self._options().items()
         }
         other = type(self)(moved(self._array, device), self.format, **options)

@@ -247,7 +247,7 @@ def test_bad_arguments(cache):
 def test_memory_that_cannot_be_written():
     data, scale, x = np.zeros((2, 8), np.int8), np.ones(2, np.float32), np.ones((1, 8))
     shared = np.lib.stride_tricks.as_strided(data, strides=(0, 1))
-    assert_refused(fx.QArray(shared, "int8"), ValueError, "rows share memory", [0], x)
+    assert_refused(fx.QArray(shared, "int8"), ValueError, "data is broadcast", [0], x)
     scale.flags.writeable = False
     assert_refused(fx.QArray(data, "int8", scale=scale), ValueError, "scale is read-only", [0], x)
     frozen = fx.QArray(bytes(16), "int8", shape=(2, 8))
