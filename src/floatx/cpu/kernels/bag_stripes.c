@@ -22,8 +22,8 @@ typedef struct {
     bool is_max, is_weighted, is_far;
 } stripe;
 
-#define FOR_VECTORS(v, s) \
-    FX_UNROLL             \
+#define FOR_STRIPE(v, s) \
+    FX_UNROLL            \
     for (int v = 0; v < (s).n_vectors; v++)
 #define FOR_GROUP(i, first) \
     FX_UNROLL               \
@@ -113,7 +113,7 @@ FX_INLINE void look_ahead(stripe s, const fx_bag_window *window, int64_t i, int 
 FX_INLINE void pool_row(stripe s, const fx_bag_window *window, int64_t i, bool is_max,
                         vf32 *pooled) {
     const fx_row_scaling scaling = load_scaling(s, window, i);
-    FOR_VECTORS(v, s) {
+    FOR_STRIPE(v, s) {
         const vf32 x = load_values(window->rows[i], column(s, v), scaling, s.format);
         pooled[v] = pool(pooled[v], x, window->weights[i], is_max);
     }
@@ -124,13 +124,13 @@ FX_INLINE void pool_row(stripe s, const fx_bag_window *window, int64_t i, bool i
 FX_INLINE void add_byte_group(stripe s, const fx_bag_window *window, int64_t first, vf32 *pooled) {
     vf32 biases = splat(-0.0f), sums[FX_STRIPE_VECTORS];
     FOR_GROUP(i, first) biases += load_scaling(s, window, i).bias;
-    FOR_VECTORS(v, s) sums[v] = biases;
+    FOR_STRIPE(v, s) sums[v] = biases;
     FOR_GROUP(i, first) {
         const vf32 scale = load_scaling(s, window, i).scale;
-        FOR_VECTORS(v, s)
-            sums[v] = rowwise_value(load_u8(window->rows[i] + column(s, v)), scale, sums[v]);
+        FOR_STRIPE(v, s)
+        sums[v] = rowwise_value(load_u8(window->rows[i] + column(s, v)), scale, sums[v]);
     }
-    FOR_VECTORS(v, s) pooled[v] += sums[v];
+    FOR_STRIPE(v, s) pooled[v] += sums[v];
 }
 
 /* Rows i to end - 1. Groups spare a narrow stripe most of the loop's own cost. Weights of one
@@ -179,13 +179,13 @@ FX_INLINE void pool_stripe(const fx_bags *bags, const fx_bag_window *window, int
         float padded[FX_LANES];
         uint8_t *whole = is_narrow ? (uint8_t *)padded : out;
         vf32 pooled[FX_STRIPE_VECTORS];
-        FOR_VECTORS(v, s) pooled[v] = start_value(s.is_max);
+        FOR_STRIPE(v, s) pooled[v] = start_value(s.is_max);
         if (bag == 0 && window->resumes) {
             if (is_narrow) store_f32(padded, pooled[0]), memcpy(padded, out, 4 * cols);
-            FOR_VECTORS(v, s) pooled[v] = in_load_order(load_f32(whole + 4 * column(s, v)), bits);
+            FOR_STRIPE(v, s) pooled[v] = in_load_order(load_f32(whole + 4 * column(s, v)), bits);
         }
         pool_bag(s, window, bag ? window->ends[bag - 1] : 0, window->ends[bag], pooled);
-        FOR_VECTORS(v, s) store_f32(whole + 4 * column(s, v), in_column_order(pooled[v], bits));
+        FOR_STRIPE(v, s) store_f32(whole + 4 * column(s, v), in_column_order(pooled[v], bits));
         if (is_narrow) memcpy(out, padded, 4 * cols);
     }
 }

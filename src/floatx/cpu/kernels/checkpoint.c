@@ -26,8 +26,6 @@ FX_CHECKPOINT_FORMATS(DEFINED_TILE_FUNCTION)
 
 #else
 
-#define FOR_VECTORS(i, n) for (int i = 0; i < (n); i += FX_LANES)
-
 /* Room for a tile of bytes, and for a window that starts at the last of them. */
 enum { CODE_BYTES = FX_TILE + 16 };
 

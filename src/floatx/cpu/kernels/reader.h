@@ -12,6 +12,9 @@
 #include "decode.h"
 #include "simd/simd.h"
 
+/* Over n values of a tile. The last vector may reach past them. */
+#define FOR_VECTORS(i, n) for (int i = 0; i < (n); i += FX_LANES)
+
 typedef struct fx_reader fx_reader;
 
 /* Decodes n <= FX_TILE values from the reader's position. It may write a whole tile to `out`, but

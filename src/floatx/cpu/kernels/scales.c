@@ -3,8 +3,6 @@
 #include "elements.h"
 #include "writer.h"
 
-#define FOR_VECTORS(i, n) for (int i = 0; i < (n); i += FX_LANES)
-
 static void round_to(fx_format dtype, float *values, int n) {
     uint8_t narrow[2 * FX_TILE];
     fx_narrow(values, n, dtype, narrow);

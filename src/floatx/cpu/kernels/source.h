@@ -11,8 +11,6 @@
 
 #include "floatx/rounding.h"
 
-#define FOR_VECTORS(i, n) for (int i = 0; i < (n); i += FX_LANES)
-
 typedef struct {
     /* The present tile: n values from (row, col), and zeros up to FX_TILE. It may be unaligned. */
     const uint8_t *values;

@@ -4,7 +4,7 @@
 
 #include "elements.h"
 #include "reader.h"
-#include "transpose.h"
+#include "simd/transpose.h"
 #include "writer.h"
 
 #include "floatx/checkpoint.h"
