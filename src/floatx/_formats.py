@@ -17,7 +17,10 @@ class Format:
     name: str
     family: str
     bits: float
-    """Per value. Scales that lie beside the data, or once in each row, are not counted."""
+    """Per value. Scales that lie beside the data, or once in each row, are not counted.
+
+    A checkpoint layout may have other widths too.
+    """
     block: int
     """Values per stored block. For MXFP8, MXFP4 and NVFP4, values per scale."""
     verbs: tuple[str, ...]
