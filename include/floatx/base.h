@@ -19,9 +19,14 @@ typedef unsigned long long uint64_t;
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
-#define FX_INLINE static inline __attribute__((always_inline, unused))
 #define FX_TABLE static const __attribute__((aligned(64), unused))
+#ifdef __SANITIZE_ADDRESS__ /* instrumenting every inlined copy would take many minutes */
+#define FX_INLINE static __attribute__((unused))
+#define FX_UNROLL
+#else
+#define FX_INLINE static inline __attribute__((always_inline, unused))
 #define FX_UNROLL _Pragma("GCC unroll 64")
+#endif
 /* For arithmetic on single numbers in code that CUDA shares. There it is a type of its own, which
  * keeps subnormals. */
 typedef float fx_float;

@@ -1,3 +1,4 @@
+import itertools
 import multiprocessing
 import os
 import signal
@@ -95,13 +96,12 @@ def test_flush_to_zero_is_neither_obeyed_nor_disturbed(isa):
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("name", ["iq2_xxs", "tcq3"])
 def test_ctrl_c_stops_a_search(name, threads, rng):
-    """The handler's third call can come only if the others came while the search was running."""
+    """Signals that wait for a call to end are merged, so five get through only in mid-call."""
     x = np.broadcast_to(rng.standard_normal(4096, np.float32), (2**16, 4096))
-    cache, calls = fx.zeros(x.shape, name), []
+    cache, calls = fx.zeros(x.shape, name), itertools.count(1)
 
     def handler(_, frame):
-        calls.append(frame.f_code.co_filename)
-        if sum("_encoders" in file for file in calls) == 3:
+        if "_encoders" in frame.f_code.co_filename and next(calls) == 5:
             raise KeyboardInterrupt
 
     previous = signal.signal(signal.SIGALRM, handler)
