@@ -50,14 +50,14 @@ FX_INLINE void emit_span(const fx_unpacked_span *restrict span, fx_unpacked trai
 FX_INLINE void decode_span(fx_reader *reader, int n, float *out, fx_gguf_format format,
                            fx_unpack_function *unpack) {
     fx_sink sink = fx_tile_sink(out);
-    emit_span(next_span(reader, n, format, unpack), fx_traits(format, reader->row), &sink);
+    emit_span(next_span(reader, n, format, unpack), fx_traits(format), &sink);
 }
 
 FX_INLINE vf32 dot_spans(fx_reader *reader, const float *x, int n_spans, fx_gguf_format format,
                          fx_unpack_function *unpack) {
     fx_sink sink = fx_dot_sink(x);
     for (int i = 0; i < n_spans; i++, sink.x += FX_SPAN, reader->col += FX_SPAN)
-        emit_span(next_span(reader, FX_SPAN, format, unpack), fx_traits(format, reader->row),
+        emit_span(next_span(reader, FX_SPAN, format, unpack), fx_traits(format),
                   &sink);
     return fx_sink_sum(&sink);
 }
@@ -81,7 +81,7 @@ FX_GGUF_FORMATS(GGUF_FUNCTIONS)
 FX_INLINE vf32 stream_spans(fx_reader *reader, fx_sink sink, int64_t n_spans, fx_gguf_format format,
                             fx_unpack_function *unpack) {
     for (; n_spans; n_spans--, sink.out += FX_SPAN, reader->col += FX_SPAN)
-        emit_span(next_span(reader, FX_SPAN, format, unpack), fx_traits(format, reader->row),
+        emit_span(next_span(reader, FX_SPAN, format, unpack), fx_traits(format),
                   &sink);
     return sink.previous;
 }

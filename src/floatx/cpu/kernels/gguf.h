@@ -56,9 +56,10 @@ typedef void fx_unpack_function(const uint8_t *row, const uint8_t *span, int n,
 FX_GGUF_FORMATS(FX_DECLARE_UNPACK_FUNCTION)
 #undef FX_DECLARE_UNPACK_FUNCTION
 
-/* Only the format's constants are meaningful in the result; the rest is never computed. */
-FX_INLINE fx_unpacked fx_traits(fx_gguf_format f, const uint8_t *row) {
-    return fx_scales_at(f, row, row + f.prefix_bytes, 0);
+/* Only the format's constants are meaningful in the result; the compiler drops the rest. */
+FX_INLINE fx_unpacked fx_traits(fx_gguf_format f) {
+    static const uint8_t blank[2 * FX_SPAN];
+    return fx_scales_at(f, blank, blank, 0);
 }
 
 #endif

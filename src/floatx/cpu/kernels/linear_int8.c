@@ -115,7 +115,7 @@ FX_INLINE void dot_rows(const fx_linear_job *job, int64_t first, int64_t end, fx
                         fx_unpack_function *unpack) {
     for (int64_t number = first; number < end; number++) {
         const uint8_t *row = fx_locate_row(job->weights, number).data;
-        const fx_unpacked traits = fx_traits(format, row);
+        const fx_unpacked traits = fx_traits(format);
         if (traits.curve == FX_IQ6_CUBIC) return; /* never asked for; this drops its code */
         /* One lane gains nothing from a fused copy for each format. */
         if (FX_LANES > 1 && job->n_x_rows == 1)
