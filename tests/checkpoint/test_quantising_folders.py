@@ -74,6 +74,35 @@ def test_transformers_loads_them(name, options, method, tmp_path):
     assert (theirs - ours).norm() < 0.01 * ours.norm()
 
 
+@pytest.mark.parametrize(
+    ("kind", "overrides"), [("llava", {}), ("llava", {"language*attn*": "fp8"}), ("bert", {})]
+)
+def test_layers_that_the_loader_renames_or_ties(kind, overrides, tmp_path):
+    torch, transformers = map(pytest.importorskip, ("torch", "transformers"))
+    pytest.importorskip("compressed_tensors")
+    sizes = dict(hidden_size=32, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2)
+    if kind == "bert":
+        model = transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=16, **sizes))
+    else:
+        config = transformers.LlavaConfig(
+            text_config=transformers.LlamaConfig(vocab_size=16, **sizes),
+            vision_config=transformers.CLIPVisionConfig(image_size=16, patch_size=8, **sizes),
+        )
+        model = transformers.LlavaForConditionalGeneration(config)
+    model.bfloat16().save_pretrained(tmp_path / "dense")
+    fx.convert(tmp_path / "dense", tmp_path / "out", to="nvfp4", overrides=overrides)
+    fx.convert(tmp_path / "out", tmp_path / "decoded")
+
+    def logits(folder):
+        loaded, report = type(model).from_pretrained(folder, output_loading_info=True)
+        assert not any(report.values())
+        with torch.no_grad():
+            return loaded(input_ids=torch.arange(12)[None]).logits.float()
+
+    theirs, ours = logits(tmp_path / "out"), logits(tmp_path / "decoded")
+    assert (theirs - ours).norm() < 0.01 * ours.norm()
+
+
 @pytest.mark.parametrize(("to", "error"), [("fp8", 0.0265), ("nvfp4", 0.095)])
 def test_bands_join_up_and_the_error_is_the_true_one(to, error, tmp_path, rng, monkeypatch):
     monkeypatch.setattr(_encoded, "PIECE_VALUES", 1)
@@ -93,6 +122,15 @@ def test_fused_layers_share_a_global_scale(tmp_path):
     scale = {n.split(".")[-2]: t.item() for n, t in read(tmp_path).items() if "global_scale" in n}
     assert scale["q_proj"] == scale["k_proj"] == scale["v_proj"] != scale["o_proj"]
     assert scale["gate_proj"] == scale["up_proj"] != scale["down_proj"]
+
+
+def test_a_note_on_experts(tmp_path):
+    assert not fx.convert(fixture("ct-int8"), tmp_path / "out", to="nvfp4", dry_run=True).notes
+    expert = {f"{LAYER}.mlp.experts.0.up_proj.weight": np.ones((128, 128), BF16)}
+    source = dense_folder(tmp_path, "fp8-block", **expert)
+    assert not fx.convert(source, tmp_path / "out", to="fp8", dry_run=True).notes
+    (note,) = fx.convert(source, tmp_path / "out", to="nvfp4", dry_run=True).notes
+    assert "wrong weights" in note
 
 
 def test_defaults_and_fallbacks(tmp_path):

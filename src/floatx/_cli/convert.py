@@ -101,6 +101,8 @@ def _print_changes(summary: Summary) -> None:
         print(plain(f"Fallback: {first} {why}") + (f" (and {len(others)} more)" if others else ""))
     for name in summary.left_out:
         print(f"Not copied: {plain(name)}")
+    for note in summary.notes:
+        print(f"Note: {note}")
 
 
 def _client(address: str | None) -> AbstractContextManager[Any]:

@@ -54,6 +54,8 @@ class Summary:
     """Files of the source's folder that are not passed on, such as other copies of the weights."""
     fallbacks: dict[str, str]
     """Why each of these tensors is not encoded as asked."""
+    notes: tuple[str, ...]
+    """Known faults of other programs in loading the result."""
     source_nbytes: int
     n_values: int
     errors: dict[str, float]
@@ -103,6 +105,7 @@ class Plan(NamedTuple):
             dropped=tuple(self.checkpoint._dropped),
             left_out=tuple(self.left_out),
             fallbacks=self.choices.fallbacks,
+            notes=tuple(self.choices.notes),
             source_nbytes=sum(file.size for file in self.checkpoint._files),
             n_values=sum(math.prod(output.source.shape) for output in outputs),
             errors=dict(sorted(errors.items(), key=lambda item: -item[1])),

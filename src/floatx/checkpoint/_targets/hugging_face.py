@@ -31,6 +31,9 @@ _FUSED = {
     **{"up_proj": "gate_proj", "w3": "w1", "kv_a_proj_with_mqa": "q_a_proj"},
 }
 _ROW_MULTIPLE = 16
+_DEEPEST = 16
+# Output layers, which have no tensor when they are tied to the embeddings.
+_HEADS = ("lm_head", "decoder", "embed_out", "proj_out", "output_projection", "vocab_projector")
 
 _SCHEMES: dict[str, dict[str, Any]] = {
     FP8: {
@@ -79,6 +82,11 @@ def choose(request: Request, config: dict[str, Any]) -> Choices:
     if encoded:
         describe = _fp8_section if is_plain_fp8 else _compressed_tensors_section
         choices.config = {"quantization_config": describe(choices.outputs)}
+        if not is_plain_fp8 and any(".experts." in entry.name for entry in request.entries):
+            choices.notes.append(
+                "transformers 5.27 fails on a mixture of experts in compressed-tensors' FP8 "
+                "blocks, and loads one in NVFP4 with wrong weights"
+            )
     return choices
 
 
@@ -130,10 +138,10 @@ def _compressed_tensors_section(outputs: list[Output]) -> dict[str, Any]:
     for output in outputs:
         if output.format in FORMATS:
             modules[output.format].append(_module(output.source))
-    is_mixed = len(modules) > 1
+    is_mixed, patterns = len(modules) > 1, _patterns(outputs)
     groups = [
         {
-            "targets": sorted(names) if is_mixed else ["Linear"],
+            "targets": [*sorted(names), patterns[format]] if is_mixed else ["Linear"],
             "format": _SCHEMES[format]["format"],
             "weights": {"type": "float", "symmetric": True, **_SCHEMES[format]["weights"]},
         }
@@ -144,5 +152,36 @@ def _compressed_tensors_section(outputs: list[Output]) -> dict[str, Any]:
         "quantization_status": "compressed",
         "format": "mixed-precision" if is_mixed else groups[0]["format"],
         "config_groups": {f"group_{i}": group for i, group in enumerate(groups)},
-        "ignore": _dense_modules(outputs),
+        "ignore": [*_dense_modules(outputs), patterns[KEEP]],
     }
+
+
+def _patterns(outputs: list[Output]) -> dict[str, str]:
+    """For each format, a pattern of the shortest endings that tell its layers from the others.
+
+    Whole names are not enough: loaders move modules, as `vision_tower` to `model.vision_tower`.
+    """
+    layers = {
+        _module(o.source): o.format if o.format in FORMATS else KEEP
+        for o in outputs
+        if len(o.source.shape) == 2
+    }
+    formats = defaultdict(set)
+    for name, format in layers.items():
+        for ending in _endings(name):
+            formats[ending].add(format)
+    chosen = defaultdict(set, {KEEP: {head for head in _HEADS if head not in formats}})
+    for name, format in layers.items():
+        chosen[format].update([e for e in _endings(name) if len(formats[e]) == 1][:1])
+    # `model.layers` and `language_model.model.layers` both move to `model.language_model.layers`.
+    return {
+        format: rf"re:(.*\.)?(language_)?({'|'.join(map(re.escape, sorted(endings)))})$"
+        for format, endings in chosen.items()
+    }
+
+
+def _endings(name: str) -> list[str]:
+    """Shortest first. None is a bare number, which many a module's name ends in."""
+    parts = name.rsplit(".", _DEEPEST)
+    endings = (".".join(parts[start:]) for start in reversed(range(len(parts))))
+    return [ending for ending in endings if not ending.isdigit()]

@@ -45,6 +45,7 @@ class Choices:
     outputs: list[Output] = field(default_factory=list)
     fallbacks: dict[str, str] = field(default_factory=dict)
     """Why each of these tensors is not encoded as asked."""
+    notes: list[str] = field(default_factory=list)
     imatrix: File | None = None
     config: dict[str, Any] = field(default_factory=dict)
     """What a folder's config.json gains."""
