@@ -293,10 +293,47 @@ def test_broken_json(name, text, tmp_path):
     assert_refused(source, f"{name} (is not valid JSON|holds)")
 
 
+@pytest.mark.parametrize("keys", [["llm_config"], ["thinker_config", "text_config"]])
+def test_the_config_of_a_part(keys, tmp_path):
+    def nested(config):
+        for key in reversed(keys):
+            config = {"dtype": config["dtype"], key: config}
+        return config
+
+    source = copy_of("gptq-v2-asym", tmp_path)
+    (source / "quantize_config.json").unlink()
+    section = json.loads((source / "config.json").read_text())["quantization_config"]
+    config = nested({"dtype": "float16", "quantization_config": section})
+    (source / "config.json").write_text(json.dumps(config))
+    out = assert_converts(source, "gptq-v2-asym")
+    assert json.loads((out / "config.json").read_text()) == nested({"dtype": "bfloat16"})
+
+
+def test_mistrals_own_config_loses_its_quantisation(tmp_path):
+    params = {"dim": 64, "quantization": {"qformat_weight": "fp8_e4m3"}}
+    source = copy_of("fp8-per-tensor", tmp_path)
+    (source / "params.json").write_text(json.dumps(params))
+    out = assert_converts(source, "fp8-per-tensor")
+    assert json.loads((out / "params.json").read_text()) == {"dim": 64}
+
+
+@pytest.mark.parametrize("has_index", [False, True])
+def test_autogptqs_file_name_becomes_one_that_transformers_finds(has_index, tmp_path):
+    source, name = copy_of("gptq-v1-asym", tmp_path), "gptq_model-4bit-32g.safetensors"
+    (source / "model.safetensors").rename(source / name)
+    if has_index:
+        index = {"weight_map": dict.fromkeys(read(source), name)}
+        (source / f"{name}.index.json").write_text(json.dumps(index))
+    written = contents(assert_converts(source, "gptq-v1-asym")).keys() - {"config.json"}
+    assert written == ({INDEX, name} if has_index else {"model.safetensors"})
+
+
 def test_side_files(tmp_path):
     source = copy_of("fp8-block", tmp_path)
     copied = {"tokenizer.json": b"\xef\xbb\xbf{}\r\n", "empty": b"", "code/model.py": b"pass"}
-    left = ["consolidated.safetensors", "original/consolidated.00.pth", "pytorch_model.bin"]
+    copied |= {"2_Dense/model.safetensors": b"a layer", "params.json": b"[]"}
+    left = ["checkpoint-50/model.safetensors", "consolidated.safetensors"]
+    left += ["original/consolidated.00.pth", f"original/{INDEX}", "pytorch_model.bin"]
     for name, data in (copied | dict.fromkeys([*left, ".git/HEAD"], b"x")).items():
         (source / name).parent.mkdir(exist_ok=True)
         (source / name).write_bytes(data)
@@ -332,6 +369,10 @@ def test_a_hub_id(snapshot, monkeypatch):
     hub = SimpleNamespace(snapshot_download=snapshot_download)
     monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
     assert fx.load("someone/model@v2").keys() == expected(SHARDED).keys()
+    for path in snapshot.glob("model*"):
+        path.unlink()
+    with pytest.raises(fx.FormatError, match="someone/model@v2 on the Hub has no safetensors"):
+        fx.load("someone/model@v2")
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(FileNotFoundError, match=r"install floatx\[hub\]"):
         fx.load("someone/model")

@@ -1,6 +1,7 @@
 """What a checkpoint's JSON files say about its quantisation, and its config without that."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,10 @@ from ._stored import brief, read_json
 CONFIG = "config.json"
 _MODELOPT, _GPTQ, _AWQ = "hf_quant_config.json", "quantize_config.json", "quant_config.json"
 QUANTISATION_FILES = (_MODELOPT, _GPTQ, _AWQ)
+MISTRAL = "params.json"
 _SECTIONS = ("quantization_config", "compression_config")
+_DEEPEST = 4
+"""How far within one another the configs of a model's parts may lie."""
 
 
 class Settings:
@@ -71,6 +75,8 @@ def quantisation(folder: Path, config: dict[str, Any] | None) -> Settings:
     """The config's section on quantisation, with its gaps filled from the side files."""
     top = Settings(config or {}, folder / CONFIG)
     found = [level.section(key) for key in _SECTIONS for level in (top, top.section("text_config"))]
+    others = (part.section(key) for part in _levels(top) for key in _SECTIONS)
+    found += [section for section in others if "quant_method" in section.values]
     settings = next(filter(None, found), found[0])
     for name in QUANTISATION_FILES:
         side = Settings(_read_if_there(folder / name) or {}, folder / name)
@@ -87,19 +93,37 @@ def quantisation(folder: Path, config: dict[str, Any] | None) -> Settings:
     return settings
 
 
-def converted(config: dict[str, Any], dtype: str | None) -> dict[str, Any]:
+def converted(config: dict[str, Any], dtype: str | None, depth: int = _DEEPEST) -> dict[str, Any]:
     """Without the quantisation of the source, and with the model's `dtype` if that changes."""
+    parts = {key: converted(config[key], dtype, depth - 1) for key in _parts(config) if depth}
+    result = {k: v for k, v in config.items() if k not in (*_SECTIONS, "expert_dtype")} | parts
+    return result | {key: dtype for key in ("dtype", "torch_dtype") if dtype and key in config}
 
-    def cleaned(section: dict[str, Any]) -> dict[str, Any]:
-        result = {k: v for k, v in section.items() if k not in (*_SECTIONS, "expert_dtype")}
-        return result | {key: dtype for key in ("dtype", "torch_dtype") if dtype and key in section}
 
-    parts = {k: cleaned(v) for k, v in config.items() if k.endswith("_config") and type(v) is dict}
-    return cleaned(config | parts)
+def converted_mistral(path: Path) -> dict[str, Any] | None:
+    """Mistral's own config without its quantisation, or None if the file says nothing of that."""
+    try:
+        params = read_json(path)
+    except FormatError:  # some other program's file of that name
+        return None
+    result = {k: v for k, v in params.items() if k not in (*_SECTIONS, "quantization")}
+    return result if len(result) < len(params) else None
 
 
 def json_file(value: dict[str, Any]) -> bytes:
     return json.dumps(value, indent=2).encode() + b"\n"
+
+
+def _parts(config: dict[str, Any]) -> list[str]:
+    """The keys of the configs of a model's parts, such as `llm_config`."""
+    sections = (key for key, value in config.items() if isinstance(value, dict))
+    return [key for key in sections if key.endswith("_config") and key not in _SECTIONS]
+
+
+def _levels(config: Settings, depth: int = _DEEPEST) -> Iterator[Settings]:
+    yield config
+    for key in _parts(config.values) if depth else ():
+        yield from _levels(config.section(key), depth - 1)
 
 
 def _read_if_there(path: Path) -> dict[str, Any] | None:

@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import __version__
-from . import _config, _gguf, _safetensors, _targets
+from . import _config, _gguf, _safetensors, _side_files, _targets
 from ._checkpoint import Checkpoint
 from ._compare import Squares
 from ._conventions import comfyui
 from ._outputs import Output
-from ._source import INDEX_SUFFIX, OTHER_WEIGHTS, Source
 from ._stored import File, Header
 from ._targets.request import Choices
 
 FILE_SUFFIXES = (".safetensors", ".gguf")
+_WEIGHTS = "model.safetensors"
 
 
 class OutputFile(NamedTuple):
@@ -132,8 +132,9 @@ def make_plan(checkpoint: Checkpoint, destination: str | os.PathLike[str], **req
             file = _safetensors_file(checkpoint, path.name, choices.outputs)
         return Plan(checkpoint, path, choices, False, [file], [], inputs, [])
     shards = _shards(checkpoint, choices.outputs)
-    side_files, left_out = _side_files(source, inputs)
-    rest = [OutputFile(name, file) for name, file in side_files.items()]
+    copied, left_out = _side_files.find(source.folder, set(inputs))
+    side_files = {name: File(source.folder / name) for name in copied}
+    rest = [_side_file(name, file) for name, file in side_files.items()]
     rest += _descriptions(checkpoint, shards, choices)
     return Plan(checkpoint, path, choices, True, shards, rest, inputs | side_files, left_out)
 
@@ -174,11 +175,20 @@ def _shards(checkpoint: Checkpoint, tensors: list[Output]) -> list[OutputFile]:
     homes = defaultdict(list)
     for tensor in tensors:
         homes[tensor.source.data.file].append(tensor)
+    source = checkpoint._source
+    renamed = not source.index_name and _has_any_name(checkpoint) and _WEIGHTS
     return [
-        _safetensors_file(checkpoint, name, homes[file])
-        for name, file in checkpoint._source.shards.items()
+        _safetensors_file(checkpoint, renamed or name, homes[file])
+        for name, file in source.shards.items()
         if file in homes or not tensors
     ]
+
+
+def _has_any_name(checkpoint: Checkpoint) -> bool:
+    """GPTQ's and AWQ's own loaders take such as `gptq_model-4bit-128g.safetensors`. transformers,
+    which is to load the result, does not."""
+    is_theirs = any(entry.format in ("gptq", "awq") for entry in checkpoint._entries.values())
+    return is_theirs and "model_type" in (checkpoint._config or {})
 
 
 def _descriptions(
@@ -192,30 +202,14 @@ def _descriptions(
                 sorted((t.name, s.name) for s in shards for t in _headers(s.tensors))
             ),
         }
-        yield OutputFile(source.index_name, _config.json_file(index))
+        standard = _WEIGHTS + _side_files.INDEX_SUFFIX
+        name = standard if _has_any_name(checkpoint) else source.index_name
+        yield OutputFile(name, _config.json_file(index))
     if checkpoint._config is not None:
         config = _config.converted(checkpoint._config, choices.dtype) | choices.config
         yield OutputFile(_config.CONFIG, _config.json_file(config))
 
 
-def _side_files(source: Source, inputs: dict[str, File]) -> tuple[dict[str, File], list[str]]:
-    """The files to copy, and the names of those to leave. Hidden ones belong to other tools."""
-    weights = tuple(
-        s + index for s in (".safetensors", *OTHER_WEIGHTS) for index in ("", INDEX_SUFFIX)
-    )
-    copied, left_out = {}, []
-
-    def visit(folder: Path) -> None:
-        for path in sorted(folder.iterdir()):
-            name = path.relative_to(source.folder).as_posix()
-            if name in inputs or path.name.startswith("."):
-                continue
-            if path.is_dir() and not path.is_symlink():
-                visit(path)
-            elif name.lower().endswith(weights) or (path.exists() and not path.is_file()):
-                left_out.append(name)
-            else:
-                copied[name] = File(path)
-
-    visit(source.folder)
-    return copied, left_out
+def _side_file(name: str, file: File) -> OutputFile:
+    params = _config.converted_mistral(file.path) if name == _config.MISTRAL else None
+    return OutputFile(name, file if params is None else _config.json_file(params))

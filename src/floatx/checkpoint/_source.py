@@ -7,11 +7,8 @@ from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from .._errors import FormatError
+from ._side_files import INDEX_SUFFIX, OTHER_COPIES
 from ._stored import File, brief, read_json
-
-INDEX_SUFFIX = ".index.json"
-OTHER_WEIGHTS = (".bin", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx", ".onnx_data", ".pt", ".pth")
-"""Copies of a model for other loaders, which are neither read nor passed on."""
 
 _HUB_ID = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)(?:@(.+))?", re.ASCII)
 _SHARD_NAME = re.compile(r"(.+)-\d+-of-(\d+)\.safetensors")
@@ -55,15 +52,19 @@ def _download(given: str | os.PathLike[str]) -> Path:
         raise FileNotFoundError(
             f"there is no path {given}; if it is a model on the Hub, install floatx[hub]"
         ) from None
-    unwanted = [f"*{suffix}" for suffix in OTHER_WEIGHTS] + ["*/*.safetensors"]
     try:
         folder = snapshot_download(
-            f"{model[1]}/{model[2]}", revision=model[3], ignore_patterns=unwanted
+            f"{model[1]}/{model[2]}", revision=model[3], ignore_patterns=list(OTHER_COPIES)
         )
     except Exception as error:  # the client's errors come from several libraries
         raise OSError(
             f"there is no path {given}, and the Hub did not supply it: {error}"
         ) from error
+    if not any(Path(folder).glob("*.safetensors*")):
+        raise FormatError(
+            f"{given} on the Hub has no safetensors at its top level; "
+            "download the file or the subfolder that you mean, and give its path"
+        )
     return Path(folder)
 
 

@@ -57,8 +57,7 @@ FX_INLINE vf32 dot_spans(fx_reader *reader, const float *x, int n_spans, fx_gguf
                          fx_unpack_function *unpack) {
     fx_sink sink = fx_dot_sink(x);
     for (int i = 0; i < n_spans; i++, sink.x += FX_SPAN, reader->col += FX_SPAN)
-        emit_span(next_span(reader, FX_SPAN, format, unpack), fx_traits(format),
-                  &sink);
+        emit_span(next_span(reader, FX_SPAN, format, unpack), fx_traits(format), &sink);
     return fx_sink_sum(&sink);
 }
 
@@ -81,8 +80,7 @@ FX_GGUF_FORMATS(GGUF_FUNCTIONS)
 FX_INLINE vf32 stream_spans(fx_reader *reader, fx_sink sink, int64_t n_spans, fx_gguf_format format,
                             fx_unpack_function *unpack) {
     for (; n_spans; n_spans--, sink.out += FX_SPAN, reader->col += FX_SPAN)
-        emit_span(next_span(reader, FX_SPAN, format, unpack), fx_traits(format),
-                  &sink);
+        emit_span(next_span(reader, FX_SPAN, format, unpack), fx_traits(format), &sink);
     return sink.previous;
 }
 
