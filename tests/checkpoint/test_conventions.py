@@ -269,6 +269,18 @@ def test_missing_shards(tmp_path):
     assert_refused(source, "only 2 of 3 shards")
 
 
+def test_an_index_beside_a_lone_file(tmp_path):
+    source, extra = copy_of("fp8-block", tmp_path), {"mtp.weight": np.ones(2, BF16)}
+    homes = dict.fromkeys(read(source), "model.safetensors") | {"mtp.weight": "mtp.safetensors"}
+    write(source / "mtp.safetensors", extra)
+    (source / INDEX).write_text(json.dumps({"weight_map": homes}))
+    fx.convert(source, tmp_path / "out")
+    assert_same_tensors(read(tmp_path / "out"), expected("fp8-block") | extra)
+    stale = dict.fromkeys(homes, "model-00001-of-00002.safetensors")
+    (source / INDEX).write_text(json.dumps({"weight_map": stale}))
+    assert fx.load(source).keys() == expected("fp8-block").keys()
+
+
 def test_shards_without_an_index_get_one(tmp_path):
     source = copy_of(SHARDED, tmp_path)
     (source / INDEX).unlink()

@@ -15,11 +15,11 @@ from ._checkpoint import Checkpoint
 from ._compare import Squares
 from ._conventions import comfyui
 from ._outputs import Output
+from ._source import WEIGHTS
 from ._stored import File, Header
 from ._targets.request import Choices
 
 FILE_SUFFIXES = (".safetensors", ".gguf")
-_WEIGHTS = "model.safetensors"
 
 
 class OutputFile(NamedTuple):
@@ -176,7 +176,7 @@ def _shards(checkpoint: Checkpoint, tensors: list[Output]) -> list[OutputFile]:
     for tensor in tensors:
         homes[tensor.source.data.file].append(tensor)
     source = checkpoint._source
-    renamed = not source.index_name and _has_any_name(checkpoint) and _WEIGHTS
+    renamed = not source.index_name and _has_any_name(checkpoint) and WEIGHTS
     return [
         _safetensors_file(checkpoint, renamed or name, homes[file])
         for name, file in source.shards.items()
@@ -202,7 +202,7 @@ def _descriptions(
                 sorted((t.name, s.name) for s in shards for t in _headers(s.tensors))
             ),
         }
-        standard = _WEIGHTS + _side_files.INDEX_SUFFIX
+        standard = WEIGHTS + _side_files.INDEX_SUFFIX
         name = standard if _has_any_name(checkpoint) else source.index_name
         yield OutputFile(name, _config.json_file(index))
     if checkpoint._config is not None:

@@ -10,6 +10,8 @@ from .._errors import FormatError
 from ._side_files import INDEX_SUFFIX, OTHER_COPIES
 from ._stored import File, brief, read_json
 
+WEIGHTS = "model.safetensors"
+
 _HUB_ID = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)(?:@(.+))?", re.ASCII)
 _SHARD_NAME = re.compile(r"(.+)-\d+-of-(\d+)\.safetensors")
 
@@ -72,10 +74,13 @@ def _from_folder(folder: Path) -> Source:
     names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
     indexes = [name for name in names if name.endswith(".safetensors" + INDEX_SUFFIX)]
     files = [name for name in names if name.endswith(".safetensors")]
-    if "model.safetensors" in files:  # as in transformers, ahead of any index
-        files = ["model.safetensors"]
-    elif "model.safetensors" + INDEX_SUFFIX in indexes:
-        return _from_index(folder / f"model.safetensors{INDEX_SUFFIX}")
+    if WEIGHTS + INDEX_SUFFIX in indexes:
+        # Beside a lone file, an index that does not name it is left from an earlier save.
+        index = folder / (WEIGHTS + INDEX_SUFFIX)
+        if WEIGHTS not in files or WEIGHTS in _homes(index).values():
+            return _from_index(index)
+    if WEIGHTS in files:
+        files = [WEIGHTS]
     elif len(indexes) == 1:
         return _from_index(folder / indexes[0])
 
@@ -93,11 +98,15 @@ def _from_folder(folder: Path) -> Source:
     return source._replace(index_name=f"{shard[1]}.safetensors{INDEX_SUFFIX}")
 
 
-def _from_index(path: Path) -> Source:
+def _homes(path: Path) -> dict[str, str]:
     homes = read_json(path).get("weight_map")
     if not (homes and isinstance(homes, dict) and all(isinstance(h, str) for h in homes.values())):
         raise FormatError(f"{path}: weight_map is {brief(homes)}, not a map of tensors to files")
-    shards = {}
+    return homes
+
+
+def _from_index(path: Path) -> Source:
+    homes, shards = _homes(path), {}
     for home in sorted(set(homes.values())):
         # By name alone, and under the rules of either system: a cached model's files are all
         # symbolic links out of their folder.
