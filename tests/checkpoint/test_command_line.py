@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -155,6 +156,52 @@ def test_compare_across_kinds_with_a_plot(floatx, tmp_path, rng):
     error = x.astype(np.float64) - np.asarray(q)
     assert tensor["rms_error"] == pytest.approx(np.sqrt(np.mean(error**2)), rel=1e-5)
     assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("errors", "must end in"), ("absent/errors.png", "cannot go in")]
+)
+def test_a_plot_is_checked_first(name, message, floatx, tmp_path):
+    pytest.importorskip("matplotlib")
+    assert message in floatx("compare", "absent", "absent", "--plot", tmp_path / name, status=1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_plotted_names_stay_text(floatx, tmp_path):
+    matplotlib = pytest.importorskip("matplotlib")
+    path = write(tmp_path / "m.safetensors", {"é重\x1b_$x$": np.ones(1, "f4")})
+    with matplotlib.rc_context({"text.usetex": True}):
+        floatx("compare", path, path, "--plot", tmp_path / "errors.svg")
+    assert r"é\u91cd\x1b_$x$" in (tmp_path / "errors.svg").read_text("utf-8")
+
+
+def test_a_closed_pipe_does_not_cost_the_plot(tmp_path, monkeypatch):
+    pytest.importorskip("matplotlib")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w", buffering=1) as pipe:
+        monkeypatch.setattr("sys.stdout", pipe)
+        path = str(fixture("fp8-block"))
+        assert main(["compare", path, path, "--plot", str(tmp_path / "errors.png")]) == 1
+    assert (tmp_path / "errors.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_closed_standard_streams(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.stdout", None)
+    monkeypatch.setattr("sys.stderr", None)
+    assert main(["convert", str(fixture("fp8-block")), str(tmp_path)]) == 0
+    sys.stdout.close(), sys.stderr.close()
+    assert_same_tensors(read(tmp_path), expected("fp8-block"))
+
+
+def test_every_command_takes_the_option_that_the_error_advises(floatx, tmp_path):
+    codes = np.ones((1, 2), FP8)
+    tensors = {"a.weight": codes, "a.weight_scale": np.float32(2), "b.weight": codes}
+    path = write(tmp_path / "m.safetensors", tensors)
+    for command in (["inspect"], ["compare", path], ["convert", path]):
+        last = path.with_stem("out") if command[0] == "convert" else path
+        assert "--allow-unscaled" in floatx(*command, last, status=1)
+        assert "float8_e4m3fn" in floatx(*command, last, "--allow-unscaled")
 
 
 def test_converting_does_not_wait_for_ml_dtypes(tmp_path):

@@ -14,6 +14,8 @@ _COMMANDS = {"convert": convert, "inspect": inspect, "compare": compare, "info":
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Python has None for a stream that was closed before it started.
+    sys.stdout, sys.stderr = (s or open(os.devnull, "w") for s in (sys.stdout, sys.stderr))  # noqa: SIM115
     parser = argparse.ArgumentParser(prog="floatx", description="Works on low-bit tensors.")
     parser.add_argument("--version", action="version", version=f"floatx {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from .. import convert
+from ._options import CHECKPOINT, add_allow_unscaled
 from ._text import plain, print_table, size
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", help="a Hugging Face folder or model id, or a safetensors or GGUF file")
+    add("source", help=CHECKPOINT)
     add("destination", help="a new or empty folder, or a new .safetensors or .gguf file")
     add(
         "--to",
@@ -39,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--imatrix", metavar="FILE", help="llama.cpp's importance matrix, for GGUF types")
     add("--dry-run", action="store_true", help="check everything and print the plan; write nothing")
-    add("--allow-unscaled", action="store_true", help="take 1 for a missing FP8 scale")
+    add_allow_unscaled(parser)
     add("--threads", type=int, metavar="N", help="the most threads that compute")
     add("--scheduler", metavar="ADDRESS", help="share the shards among a Dask cluster's workers")
 

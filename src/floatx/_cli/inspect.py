@@ -6,18 +6,22 @@ from collections import defaultdict
 from typing import Any
 
 from .. import FormatError, load
+from ._options import CHECKPOINT, add_allow_unscaled
 from ._text import dimensions, print_json, print_table, size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", help="a safetensors or GGUF file, or a Hugging Face folder")
+    parser.add_argument("path", help=CHECKPOINT)
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--raw", action="store_true", help="list scales and codes as stored")
+    add_allow_unscaled(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     try:
-        checkpoint = load(arguments.path, raw=arguments.raw)
+        checkpoint = load(
+            arguments.path, raw=arguments.raw, allow_unscaled=arguments.allow_unscaled
+        )
     except FormatError as error:
         load(arguments.path, raw=True)  # a damaged file fails here too, and gets no advice
         raise FormatError(f"{error}. With --raw, its tensors are listed as stored") from None
