@@ -177,6 +177,7 @@ def test_save_over_the_file_that_is_being_read(path):
     ("tensors", "message"),
     [
         ({"a": np.array(["text"])}, "safetensors cannot hold"),
+        ({"a\udc80": np.ones(1)}, "not valid Unicode"),
         ({1: np.ones(1)}, "must be a string"),
         ({"__metadata__": np.ones(1)}, "already taken"),
         ({"q": fx.QArray(b"ab", "int8", scale=2.0), "q:scale": np.ones(1)}, "already taken"),
@@ -187,6 +188,17 @@ def test_a_refused_save_keeps_the_old_file(tensors, message, path):
     with pytest.raises((TypeError, ValueError), match=message):
         fx.save(path, tensors)
     assert [p.read_bytes() for p in path.parent.iterdir()] == [b"old"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs pipes and permission bits")
+def test_save_keeps_a_file_private_and_replaces_nothing_but_files(path):
+    path.touch(0o600)
+    fx.save(path, {"a": np.ones(1)})
+    assert path.stat().st_mode & 0o777 == 0o600
+    os.mkfifo(pipe := path.with_name("pipe"))
+    with pytest.raises(FileExistsError, match="not a file to replace"):
+        fx.save(pipe, {"a": np.ones(1)})
+    assert pipe.is_fifo()
 
 
 def test_a_file_of_version_1():

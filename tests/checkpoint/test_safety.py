@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import floatx as fx
-from files import FP8, contents, copy_of, write
+from files import BF16, FP8, contents, copy_of, write
 from floatx.checkpoint import _convert, _outputs, _stream
 
 SHARDED = "fp8-block-ragged-sharded"
@@ -83,6 +83,42 @@ def test_a_file_in_the_way(name, source, tmp_path):
     with pytest.raises(FileExistsError, match="already exists"):
         fx.convert(source, tmp_path / name)
     assert (tmp_path / name).read_text() == "mine"
+
+
+def test_a_file_that_appears_meanwhile(source, tmp_path):
+    out = tmp_path / "out.safetensors"
+    with pytest.raises(FileExistsError, match="has appeared meanwhile"):
+        fx.convert(source, out, progress=lambda *_: out.write_text("mine"))
+    assert out.read_text() == "mine"
+
+
+def test_discarding_spares_a_file_that_appeared_meanwhile(tmp_path):
+    source = write(tmp_path / "m.safetensors", {"w": np.array([1e6], BF16)})
+    out = tmp_path / "out.safetensors"
+    with pytest.raises(ValueError, match="overflows"):
+        fx.convert(source, out, to="float16", progress=lambda *_: out.write_text("mine"))
+    assert out.read_text() == "mine"
+
+
+def test_an_error_in_the_callback_loses_no_progress(source, out):
+    def progress(done, total):
+        if done > 0.95 * total:
+            raise ValueError("I/O operation on closed file")
+
+    with pytest.raises(ValueError, match="closed file"):
+        fx.convert(source, out, progress=progress)
+    assert (out / "model-00001-of-00003.safetensors").exists()
+    fx.convert(source, out)
+    assert contents(out) == reference(source)
+
+
+def test_a_dry_run_finds_that_it_could_not_write(source, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    with pytest.raises(NotADirectoryError, match="file is a file"):
+        fx.convert(source, tmp_path / "file" / "out", dry_run=True)
+    monkeypatch.setattr(os, "access", lambda *_: False)  # as root may write anywhere
+    with pytest.raises(PermissionError, match="cannot be written to"):
+        fx.convert(source, tmp_path / "new" / "out", dry_run=True)
 
 
 def test_a_dry_run_tells_the_size_and_writes_nothing(source, out):
@@ -233,6 +269,19 @@ def test_a_tensor_larger_than_the_buffers(shape, tmp_path, rng, monkeypatch):
     tracemalloc.stop()
     assert peak < 30e6 < 4 * codes.size
     assert np.array_equal(fx.load(tmp_path / "out.safetensors")["w"], q)
+
+
+def test_a_scheduler_that_goes_away(source, out):
+    distributed = pytest.importorskip("distributed")
+    local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
+    with (
+        distributed.LocalCluster(n_workers=0, **local) as cluster,
+        distributed.Client(cluster.scheduler_address, timeout=1) as client,
+        pytest.raises(ConnectionError, match="scheduler has gone"),
+    ):
+        fx.convert(source, out, client=client, progress=lambda *_: cluster.close())
+    fx.convert(source, out)
+    assert contents(out) == reference(source)
 
 
 def test_a_cluster_with_a_worker_killed_midway(source, out, tmp_path):

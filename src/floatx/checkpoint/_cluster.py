@@ -1,6 +1,7 @@
 """Shares the shards of a conversion among the workers of a Dask cluster."""
 
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
@@ -37,8 +38,11 @@ def write_on_cluster(
                         raise OSError(f"workers keep dying while they write {task.final}") from None
                 del futures[future]
             report(sum(task.bytes_present() for task in tasks))
+    except CancelledError:
+        raise ConnectionError("the Dask scheduler has gone, or has cancelled the work") from None
     finally:
-        client.cancel(list(futures))
+        if client.status == "running":
+            client.cancel(list(futures))
 
 
 class _Job:

@@ -4,8 +4,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from .._errors import FormatError
 from ._compare import Squares
 from ._destination import Destination, Task
+from ._outputs import UnconvertibleError
 from ._plan import Plan
 from ._stored import File
 from ._stream import Stream
@@ -43,7 +45,7 @@ def carry_out(
             done = sum(file.nbytes for file in plan.shards)
         _require_unchanged(set(plan.inputs.values()))
         write_here(rest)
-    except ValueError:  # the source is at fault, so this job could never be finished
+    except (FormatError, UnconvertibleError):  # this job could never be finished
         destination.discard()
         raise
     except (KeyboardInterrupt, OSError) as error:

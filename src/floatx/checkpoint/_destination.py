@@ -55,6 +55,8 @@ class Task(NamedTuple):
 
     def finish(self) -> None:
         self.final.parent.mkdir(parents=True, exist_ok=True)
+        if self.final.exists() and not self.is_finished():
+            raise FileExistsError(f"{self.final} has appeared meanwhile; move it away")
         try:
             publish(self.partial, self.final)
         except FileNotFoundError:
@@ -76,11 +78,13 @@ class Destination:
             for i, file in enumerate(plan.files)
         ]
         self._require_outside_source(path)
+        nearest = next(p for p in (self._folder, *self._folder.parents) if p.exists())
         self._resumes = (self._work / _JOB).exists()
         if self._resumes:
             self._require_same_job()
         self._require_no_other_files(path)
-        self._require_space()
+        _require_writable(nearest)
+        self._require_space(nearest)
 
     def begin(self) -> None:
         if not self._resumes:
@@ -97,8 +101,8 @@ class Destination:
     def discard(self) -> None:
         """Removes all that the job has written."""
         shutil.rmtree(self._work, ignore_errors=True)
-        for task in self.tasks:
-            task.final.unlink(missing_ok=True)
+        for task in filter(Task.is_finished, self.tasks):
+            task.final.unlink()
         folders = {self._folder / p for t in self.tasks for p in Path(t.file.name).parents[:-1]}
         for folder in sorted(folders, reverse=True) + [self._folder] * self._made_folder:
             with contextlib.suppress(OSError):
@@ -152,12 +156,18 @@ class Destination:
                     "choose a new or empty folder"
                 )
 
-    def _require_space(self) -> None:
+    def _require_space(self, nearest: Path) -> None:
         needed = sum(task.file.nbytes - task.bytes_present() for task in self.tasks)
-        nearest = next(p for p in (self._folder, *self._folder.parents) if p.exists())
         free = shutil.disk_usage(nearest).free
         if needed > free:
             raise OSError(
                 errno.ENOSPC,
                 f"{self._plan.destination} needs {needed:,} more bytes; its disk has {free:,} free",
             )
+
+
+def _require_writable(folder: Path) -> None:
+    if not folder.is_dir():
+        raise NotADirectoryError(f"{folder} is a file, so the destination cannot be within it")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise PermissionError(f"the folder {folder} cannot be written to")

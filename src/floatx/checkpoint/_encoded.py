@@ -16,7 +16,7 @@ from .._qarray import QArray
 from .._scales import grid_shape
 from ._compare import Meter, Squares
 from ._imatrix import Importance
-from ._outputs import Output
+from ._outputs import Output, UnconvertibleError
 from ._pieces import PIECE_VALUES, pieces
 from ._stored import Entry, Header, Stored
 from ._stream import Stream
@@ -38,7 +38,7 @@ class Encoded(Output):
                 q = self.encode(band, expert, threads)
             except ValueError as error:
                 _largest_magnitude(self.source)  # which names the place in the whole tensor
-                raise ValueError(
+                raise UnconvertibleError(
                     f"{self.source.data.place} cannot be {self.format}; "
                     f"counting from row {first_row}, {error}"
                 ) from None
@@ -142,7 +142,7 @@ def _largest_magnitude(entry: Entry) -> float:
         greatest, least = float(values.max()), float(values.min())
         if not math.isfinite(greatest - least):
             i = int(np.isfinite(values).argmin())
-            raise ValueError(
+            raise UnconvertibleError(
                 f"{entry.data.place} cannot be encoded: "
                 f"the value at {entry.position(first + i)} is {values[i]}"
             ) from None

@@ -18,6 +18,10 @@ from ._stream import Stream
 _INFINITY_BITS = {"float32": 0x7F80_0000, "float16": 0x7C00, "bfloat16": 0x7F80}
 
 
+class UnconvertibleError(ValueError):
+    """A value of the source that the new format cannot hold."""
+
+
 @dataclass(frozen=True)
 class Output(ABC):
     """Its size is known beforehand, it pickles, and it writes the same bytes every time."""
@@ -75,7 +79,7 @@ class Decoded(Output):
         if overflowed.any():
             i = int(overflowed.argmax())
             advice = "; convert to a wider type" if np.isfinite(exact[i]) else ""
-            raise ValueError(
+            raise UnconvertibleError(
                 f"{self.source.data.place} overflows {self.format}: "
                 f"the value at {self.source.position(first + i)} is {exact[i]:g}{advice}"
             )

@@ -83,7 +83,11 @@ def header(tensors: Iterable[Header], metadata: Mapping[str, str]) -> bytes:
             "shape": tensor.shape,
             "data_offsets": (offset, offset := offset + tensor.nbytes),
         }
-    text = json.dumps(fields, separators=(",", ":"), ensure_ascii=False).encode()
+    try:
+        text = json.dumps(fields, separators=(",", ":"), ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        around = error.object[max(error.start - 30, 0) : error.end + 30]
+        raise ValueError(f"a name or the metadata is not valid Unicode, in {around!r}") from None
     text += b" " * (-len(text) % 8)
     if len(text) > MAX_JSON_BYTES:
         raise ValueError(f"the header takes {len(text)} bytes; readers stop at {MAX_JSON_BYTES}")

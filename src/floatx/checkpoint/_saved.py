@@ -39,7 +39,9 @@ def write(
 ) -> None:
     if not isinstance(tensors, Mapping):
         raise TypeError(f"tensors must map names to arrays, not be a {type(tensors).__name__}")
-    if not all(isinstance(text, str) for pair in metadata.items() for text in pair):
+    if not isinstance(metadata, Mapping) or not all(
+        isinstance(text, str) for pair in metadata.items() for text in pair
+    ):
         raise TypeError("metadata must map strings to strings")
     if KEY in metadata:
         raise ValueError(f"the metadata key {KEY!r} is floatx's own")

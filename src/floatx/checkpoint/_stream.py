@@ -4,11 +4,12 @@ import errno
 import io
 import mmap
 import os
+import shutil
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -134,11 +135,15 @@ def publish(partial: Path, final: Path) -> None:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole and on the disk."""
+    """A file that takes the place and permissions of `path` once it is whole and on the disk."""
     final = Path(os.path.realpath(path))
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise FileExistsError(f"{path} is a folder, a device or a pipe, not a file to replace")
     partial = final.with_name(f".floatx-{os.urandom(8).hex()}.partial")
     try:
         with open(partial, "xb") as file:
+            with suppress(FileNotFoundError, PermissionError):  # FAT has no permissions to set
+                shutil.copymode(final, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
