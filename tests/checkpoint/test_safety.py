@@ -209,6 +209,18 @@ def test_a_disk_that_fills_up(source, out):
     assert contents(out) == wanted
 
 
+@posix
+def test_many_shards_with_few_descriptors_and_metadata_of_their_own(tmp_path, out):
+    (source := tmp_path / "source").mkdir()
+    names = [f"model-{i:05}-of-00040.safetensors" for i in range(1, 41)]
+    for name in names:
+        write(source / name, {name: np.ones(1, FP8)}, {name: "its own"})
+    before = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (24, 100))"
+    assert run(source, out, before=before).stderr == ""
+    for name in names:
+        assert fx.load(out / name).metadata == {"format": "pt", name: "its own"}
+
+
 def test_no_resuming_with_other_options(source, out):
     interrupt(source, out)
     before = contents(out)

@@ -11,6 +11,7 @@ from . import compare, convert, info, inspect
 from ._text import plain
 
 _COMMANDS = {"convert": convert, "inspect": inspect, "compare": compare, "info": info}
+_OPEN_FILES = 10240  # the most that macOS grants
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,6 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         )
     arguments = parser.parse_args(argv)
+    _allow_many_files()
     try:
         _COMMANDS[arguments.command].run(arguments)
         sys.stdout.flush()
@@ -37,6 +39,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         _complain(_describe(error), error)
         return 1
     return 0
+
+
+def _allow_many_files() -> None:
+    """Each mapped shard holds a descriptor, and macOS starts a process with room for 256."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < _OPEN_FILES:
+            wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _describe(error: Exception) -> str:

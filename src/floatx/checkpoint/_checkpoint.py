@@ -27,6 +27,8 @@ class Checkpoint(Mapping[str, Tensor]):
     _config: dict[str, Any] | None = None
     _dropped: list[str] = field(default_factory=list)
     """Stored tensors that have no part in the dense model."""
+    _strings: dict[File, dict[str, str]] = field(default_factory=dict)
+    """Each safetensors file's own part of the metadata."""
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
@@ -89,7 +91,10 @@ def open_checkpoint(
     )
     position = {name: i for i, name in enumerate(stored)}
     found = sorted([*(e for e in found if e.make), *modules], key=lambda e: position[e.data.name])
-    return Checkpoint(source, files, _by_name(found), metadata, _config=config, _dropped=dropped)
+    own = {file: strings for file, (_, strings) in zip(files, headers, strict=True)}
+    return Checkpoint(
+        source, files, _by_name(found), metadata, _config=config, _dropped=dropped, _strings=own
+    )
 
 
 def _by_name(items: Iterable[Named]) -> dict[str, Named]:

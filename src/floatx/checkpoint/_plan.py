@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import __version__
-from . import _config, _gguf, _safetensors, _side_files, _targets
+from . import _config, _gguf, _safetensors, _saved, _side_files, _targets
 from ._checkpoint import Checkpoint
 from ._compare import Squares
 from ._conventions import comfyui
@@ -129,7 +129,8 @@ def make_plan(checkpoint: Checkpoint, destination: str | os.PathLike[str], **req
         if container == ".gguf":
             file = _gguf_file(checkpoint, path.name, choices)
         else:
-            file = _safetensors_file(checkpoint, path.name, choices.outputs)
+            strings = {} if checkpoint._is_gguf else checkpoint.metadata
+            file = _safetensors_file(path.name, choices.outputs, strings)
         return Plan(checkpoint, path, choices, False, [file], [], inputs, [])
     shards = _shards(checkpoint, choices.outputs)
     copied, left_out = _side_files.find(source.folder, set(inputs))
@@ -163,9 +164,9 @@ def _gguf_file(checkpoint: Checkpoint, name: str, choices: Choices) -> OutputFil
     return OutputFile(name, header, tuple(choices.outputs), _gguf.alignment(fields))
 
 
-def _safetensors_file(checkpoint: Checkpoint, name: str, outputs: list[Output]) -> OutputFile:
-    metadata = {"format": "pt"} | ({} if checkpoint._is_gguf else checkpoint.metadata)
-    metadata.pop(comfyui.METADATA_KEY, None)
+def _safetensors_file(name: str, outputs: list[Output], strings: dict[str, str]) -> OutputFile:
+    stale = (comfyui.METADATA_KEY, _saved.KEY)
+    metadata = {"format": "pt"} | {key: text for key, text in strings.items() if key not in stale}
     ordered = tuple(sorted(outputs, key=lambda o: _safetensors.aligning_order(o.headers)))
     return OutputFile(name, _safetensors.header(_headers(ordered), metadata), ordered)
 
@@ -178,7 +179,7 @@ def _shards(checkpoint: Checkpoint, tensors: list[Output]) -> list[OutputFile]:
     source = checkpoint._source
     renamed = not source.index_name and _has_any_name(checkpoint) and WEIGHTS
     return [
-        _safetensors_file(checkpoint, renamed or name, homes[file])
+        _safetensors_file(renamed or name, homes[file], checkpoint._strings[file])
         for name, file in source.shards.items()
         if file in homes or not tensors
     ]
