@@ -17,7 +17,7 @@ test: .venv/floatx .venv/group-test
 lint: .venv/floatx .venv/group-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/cython-lint $(filter %.pyx %.pxd %.pxi,$(SOURCES))
+	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint $(filter %.pyx %.pxd %.pxi,$(SOURCES))
 	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
 	$(BIN)/mypy
 
