@@ -22,7 +22,7 @@ TILE = 1024  # as in tile.cuh
 FORMAT_IDS = {info["name"].decode(): i for i, info in enumerate(_cpu.FORMATS)}
 
 _SOURCES = Path(__file__).parent
-_INCLUDE = _SOURCES.parent / "include"
+_INCLUDE = Path(_cpu.__file__).parent / "include"  # the build puts it beside the extension
 
 
 def launch(name: str, n_threads: int, *arguments: Any, **constants: int) -> None:

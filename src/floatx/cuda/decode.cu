@@ -9,8 +9,8 @@
 enum { QUADS_IN_FLIGHT = 4 };
 
 /* An index that names no row, which only check=False lets through, gives a row of NaN. */
-FX_KERNEL decode(FX_ARGUMENT fx_tensor tensor, const int64_t *indices, uint64_t n_rows,
-                 uint8_t *out) {
+FX_ROOMY_KERNEL(JIT_CODE_BITS ? 4 : 8) /* the checkpoint layouts need more registers */
+decode(FX_ARGUMENT fx_tensor tensor, const int64_t *indices, uint64_t n_rows, uint8_t *out) {
     const fx_share mine = fx_my_share(tensor.cols, FX_TILE, JIT_LANES);
     if (mine.row >= n_rows) return;
     const uint64_t row = indices ? indices[mine.row] : mine.row;

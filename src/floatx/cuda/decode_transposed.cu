@@ -29,7 +29,7 @@ FX_KERNEL decode_transposed(FX_ARGUMENT fx_tensor tensor, uint8_t *out) {
         if (done + 4 * QUADS <= end) {
             FX_UNROLL
             for (int q = 0; q < QUADS; q++)
-                stage[fx_lane()][q].x = fx_read(tile, (done & -4 * QUADS) | 4 * q);
+                stage[fx_lane()][q].x = fx_read(tile, done / (4 * QUADS) * (4 * QUADS) | 4 * q);
         } else {
 #pragma unroll 1
             for (int q = 0; done + 4 * q < end; q++)

@@ -1,5 +1,5 @@
 /* Pools rows by bags. A thread keeps four columns of one bag in registers and takes its rows in
- * order, as the CPU does, so the bits are the same.
+ * order. The CPU does the same, but for unweighted rowwise8.
  *
  *     JIT_LANES           how many threads stand side by side in a row
  *     JIT_MODE            an fx_bag_mode
@@ -21,9 +21,10 @@ FX_INLINE vf32 pool(vf32 so_far, vf32 x, vf32 weight) {
 }
 
 /* A bag with a bad index or bad bounds, which only check=False lets through, gives NaN. */
-FX_KERNEL embedding_bag(FX_ARGUMENT fx_tensor table, const void *indices, int64_t n_indices,
-                        const float *weights, const int64_t *bounds, uint64_t n_bags,
-                        int64_t padding, uint8_t *out) {
+FX_ROOMY_KERNEL(5)
+embedding_bag(FX_ARGUMENT fx_tensor table, const void *indices, int64_t n_indices,
+              const float *weights, const int64_t *bounds, uint64_t n_bags, int64_t padding,
+              uint8_t *out) {
     const fx_share mine = fx_my_share(table.cols, 4 * JIT_LANES, JIT_LANES);
     const uint64_t bag = mine.row, col = mine.col + mine.first;
     if (bag >= n_bags || col >= (uint64_t)table.cols) return;
@@ -53,7 +54,8 @@ FX_KERNEL embedding_bag(FX_ARGUMENT fx_tensor table, const void *indices, int64_
         }
     }
 
-    if (JIT_MODE == BAG_MEAN) FOR_QUAD(j) pooled[j] = pooled[j] * (splat(1.0f) / (float)n_pooled);
+    if (JIT_MODE == BAG_MEAN)
+        FOR_QUAD(j) pooled[j] = pooled[j] * (splat(1.0f) / (float)n_pooled);
     if (!n_pooled) pooled = same_four(0.0f);
     if (!is_good) pooled = same_four(as_f32(FX_QUIET_NAN));
     store_quad(out + 4 * (bag * table.cols + col), pooled, (int)FX_MIN(table.cols - col, 4),

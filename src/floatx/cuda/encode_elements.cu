@@ -14,6 +14,15 @@ FX_INLINE vf32 round_to_odd(double wide) {
     return as_f32(as_u32(x) | (ptx::to_f64(x) != wide));
 }
 
+/* What a plain cast starts from, where x was read from that column. A GPU's conversions drop the
+ * sign of a NaN, which FP8 keeps. */
+FX_INLINE vf32 to_cast(vf32 x, const uint8_t *row, uint64_t col) {
+    if (JIT_FORMAT != FX_float16 && JIT_FORMAT != FX_float64) return x;
+    const int size = element_bits(JIT_FORMAT) / 8;
+    if (is_nan(x)) return as_f32(FX_QUIET_NAN | load_u8(row + size * col + size - 1) >> 7 << 31);
+    return JIT_FORMAT == FX_float64 ? round_to_odd(load_double(row + size * col)) : x;
+}
+
 FX_KERNEL encode_elements(FX_ARGUMENT fx_tensor source, FX_ARGUMENT fx_tensor target,
                           uint64_t *first_refused) {
     const fx_share mine = fx_my_share(source.cols, FX_TILE, JIT_LANES);
@@ -29,8 +38,8 @@ FX_KERNEL encode_elements(FX_ARGUMENT fx_tensor source, FX_ARGUMENT fx_tensor ta
 #pragma unroll 4
     for (uint32_t i = mine.first; i < tile.n; i += 4 * JIT_LANES) {
         fx_quad x = fx_read(tile, i);
-        if (JIT_FORMAT == FX_float64 && is_cast) FOR_QUAD(j)
-        x[j] = round_to_odd(load_double(tile.row + 8 * (tile.col + fx_within(tile, i, j))));
+        if (is_cast)
+            FOR_QUAD(j) x[j] = to_cast(x[j], tile.row, tile.col + fx_within(tile, i, j));
         const fx_quad y = scaled_quad(scales, x, i);
         vu32 word = 0;
         FOR_QUAD(j) {

@@ -33,7 +33,7 @@ FX_INLINE vu32 splat_u32(uint32_t x) { return x; }
 FX_INLINE vu32 lane_numbers() { return 0; }
 
 FX_INLINE vf32 as_f32(vu32 bits) { return __uint_as_float(bits); }
-FX_INLINE vu32 as_u32(vf32 x) { return __float_as_uint(x.raw); }
+FX_INLINE vu32 as_u32(vf32 x) { return ptx::to_bits(x.raw); }
 FX_INLINE vf32 to_f32(vi32 x) { return (float)x; }
 FX_INLINE vi32 round_to_i32(vf32 x) { return ptx::to_i32(x.raw); }
 FX_INLINE vf32 from_f16(vu32 half) { return ptx::from_f16((uint16_t)half); }

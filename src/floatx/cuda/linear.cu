@@ -15,14 +15,14 @@ enum { MAX_BATCH = 8 }; /* as in __init__.py */
 FX_INLINE void add_floats(const fx_tile &tile, const float *x, const uint64_t *starts, vf32 *sums) {
     const auto add = [&](uint32_t i) {
         fx_quad w = fx_read(tile, i);
-        if (!JIT_WHOLE_QUADS) FOR_QUAD(j) w[j] = choose(i + j < tile.n, w[j], 0.0f);
+        if (!JIT_WHOLE_QUADS)
+            FOR_QUAD(j) w[j] = choose(i + j < tile.n, w[j], 0.0f);
         FOR_BATCH(m) {
             const fx_quad values = load_aligned_quad(x + starts[m] + tile.col + i);
             FOR_QUAD(j) sums[m] = fmadd(w[j], values[j], sums[m]);
         }
     };
-    if (tile.n == FX_TILE &&
-        JIT_BATCH == 1) { /* with all of the tile's loads on their way at once */
+    if (tile.n == FX_TILE && JIT_BATCH == 1) { /* with all loads on their way at once */
         FX_UNROLL
         for (uint32_t done = 0; done < FX_TILE; done += 4 * FX_WARP) add(done + 4 * fx_lane());
     } else {
@@ -38,9 +38,8 @@ FX_INLINE void add_sixteen(const fx_tile &tile, uint32_t i, const int8_t *codes,
     quad_of<vi32> levels;
     FOR_QUAD(q) levels[q] = (vi32)fx_unpack(tile, i | 4 * q).levels;
     FOR_BATCH(m) {
-        const uint64_t at = starts[m] + tile.col + i;
-        const uint4 x = load_aligned<uint4>(codes + at);
-        const uint2 summary = load_aligned<uint2>(summaries + at / 16);
+        const uint4 x = load_aligned<uint4>(codes + starts[m] + i);
+        const uint2 summary = load_aligned<uint2>(summaries + starts[m] / 16 + i / 16);
         const quad_of<vu32> words = {{x.x, x.y, x.z, x.w}};
         const vf32 scale = as_f32(summary.x), sum_of_codes = as_f32(summary.y);
         vi32 dot = 0;
@@ -51,22 +50,24 @@ FX_INLINE void add_sixteen(const fx_tile &tile, uint32_t i, const int8_t *codes,
     }
 }
 
-FX_INLINE void add_integers(const fx_tile &tile, const int8_t *codes,
-                            const fx_int8_summary *summaries, const uint64_t *starts, vf32 *sums) {
-    if (tile.n == FX_TILE) {
-        FX_UNROLL
-        for (uint32_t done = 0; done < FX_TILE; done += 16 * FX_WARP)
-            add_sixteen(tile, done + 16 * fx_lane(), codes, summaries, starts, sums);
-    } else {
-#pragma unroll 1
-        for (uint32_t i = 16 * fx_lane(); i < tile.n; i += 16 * FX_WARP)
-            add_sixteen(tile, i, codes, summaries, starts, sums);
+/* A lane takes the same 32 values of every tile, so its offsets and shifts are worked out once. */
+FX_INLINE void add_integers(fx_tile tile, const int8_t *codes, const fx_int8_summary *summaries,
+                            const uint64_t *starts, vf32 *sums) {
+    static_assert(FX_TILE == FX_WARP * FX_INT8_BLOCK);
+    const uint32_t i = FX_INT8_BLOCK * fx_lane();
+    const uint64_t n_tiles = (tile.tensor->cols + (FX_TILE - 1 - i)) / FX_TILE;
+#pragma unroll(JIT_BATCH == 1 ? 2 : 1)
+    for (uint64_t t = 0; t < n_tiles; t++, codes += FX_TILE, summaries += FX_TILE / 16) {
+        tile.col = t * FX_TILE;
+        add_sixteen(tile, i, codes, summaries, starts, sums);
+        add_sixteen(tile, i | 16, codes, summaries, starts, sums);
     }
 }
 
 /* Fills rows `first` to `end` - 1 of `out`. */
-FX_KERNEL linear(FX_ARGUMENT fx_tensor weights, const float *values, const int8_t *codes,
-                 const fx_int8_summary *summaries, uint64_t first, uint64_t end, float *out) {
+FX_ROOMY_KERNEL(JIT_BATCH == 1 ? 4 : 3)
+linear(FX_ARGUMENT fx_tensor weights, const float *values, const int8_t *codes,
+       const fx_int8_summary *summaries, uint64_t first, uint64_t end, float *out) {
     const uint64_t row = fx_warp(), cols = weights.cols;
     if (row >= (uint64_t)weights.rows) return;
     vf32 sums[MAX_BATCH];
@@ -74,13 +75,13 @@ FX_KERNEL linear(FX_ARGUMENT fx_tensor weights, const float *values, const int8_
     FOR_BATCH(m) sums[m] = 0.0f, starts[m] = FX_MIN(first + m, end - 1) * fx_padded(cols);
 
     const fx_row located = fx_locate_row(&weights, row);
+    const fx_tile start = fx_tile_of(weights, located, 0);
+    if (JIT_INT8 && fx_unpack(start, 0).curve == FX_INTEGER) {
+        add_integers(start, codes, summaries, starts, sums);
+    } else {
 #pragma unroll 1
-    for (uint64_t col = 0; col < cols; col += FX_TILE) {
-        const fx_tile tile = fx_tile_of(weights, located, col);
-        if (JIT_INT8 && fx_unpack(tile, 0).curve == FX_INTEGER)
-            add_integers(tile, codes, summaries, starts, sums);
-        else
-            add_floats(tile, values, starts, sums);
+        for (uint64_t col = 0; col < cols; col += FX_TILE)
+            add_floats(fx_tile_of(weights, located, col), values, starts, sums);
     }
 
     FOR_BATCH(m) {

@@ -40,6 +40,12 @@ FX_INLINE bool less(float a, float b) {
     return mask;
 }
 
+/* Were this in its sight, the compiler would turn a mask on the sign into abs.ftz. */
+FX_INLINE uint32_t to_bits(float x) {
+    uint32_t bits;
+    asm("mov.b32 %0, %1;" : "=r"(bits) : "f"(x));
+    return bits;
+}
 FX_INLINE int32_t to_i32(float x) {
     int32_t rounded;
     asm("cvt.rni.s32.f32 %0, %1;" : "=r"(rounded) : "f"(x));

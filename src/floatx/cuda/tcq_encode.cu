@@ -19,7 +19,8 @@ FX_INLINE vf32 add_square(vf32 cost, vf32 error) { return fmadd(error, error, co
 FX_INLINE double add_square(double cost, double error) { return error * error + cost; }
 
 /* Costs are never negative, so float32 ones order as their bits do. */
-FX_INLINE vf32 cheaper(vf32 a, vf32 b) { return as_f32(FX_MIN(as_u32(a), as_u32(b))); }
+FX_INLINE vu32 cheaper(vu32 a, vu32 b) { return FX_MIN(a, b); }
+FX_INLINE vf32 cheaper(vf32 a, vf32 b) { return as_f32(cheaper(as_u32(a), as_u32(b))); }
 FX_INLINE double cheaper(double a, double b) { return FX_MIN(a, b); }
 FX_INLINE bool differ(vf32 a, vf32 b) { return as_u32(a) != as_u32(b); }
 FX_INLINE bool differ(double a, double b) { return a != b; }
@@ -44,7 +45,7 @@ template <typename T, int K> struct __align__(16) search_room {
 
 template <typename T> struct winner {
     T cost;
-    uint32_t branch;
+    uint32_t branch; /* in the low k bits */
 };
 
 /* The least of 2^K costs, and the first branch that has it. A tree of minima gives the cost. Going
@@ -64,22 +65,37 @@ template <typename T, int K> FX_INLINE winner<T> cheapest(const T *costs) {
     }
 }
 
+/* Float32 costs from 2^-56 up to 2^8 span 2^29 bit patterns, which leaves room in a word for the
+ * branch beneath them. One integer minimum then finds both, exactly, for two thirds of the work. */
+enum : uint32_t { LEAST_NARROW_COST = (127 - 56) << 23 };
+
+template <int K> FX_INLINE winner<vf32> cheapest_narrow(const vf32 *costs) {
+    uint32_t least = ~0u;
+    FX_UNROLL
+    for (uint32_t p = 0; p < 1 << K; p++)
+        least = cheaper(least, ((as_u32(costs[p]) - LEAST_NARROW_COST) << K) + p);
+    return {as_f32((least >> K) + LEAST_NARROW_COST), least};
+}
+
+/* Whether all costs will be in that range. None is less than the least of the first step, and as y
+ * has unit length, none exceeds 2 (1 + 128 C^2) for the largest level C. */
+template <int K> FX_INLINE bool costs_are_narrow(vf32 first_y, const vf32 (&levels)[2][1 << K]) {
+    bool is_narrow = true;
+    FX_UNROLL
+    for (int i = 0; i < 2 << K; i++) {
+        const vf32 level = levels[i >> K][i % (1 << K)];
+        is_narrow &= less(0x1p-28f, absolute(first_y - level)) & less(absolute(level), 0.9f);
+    }
+    return !__ballot_sync(FX_ALL_LANES, !is_narrow);
+}
+
 /* Fills room.decisions from room.y, and returns the survivor in which the best path ends. */
-template <typename T, int K>
-FX_INLINE uint32_t search_forward(search_room<T, K> &room, const float *codebook) {
+template <typename T, int K, typename Choose>
+FX_INLINE uint32_t search_forward(search_room<T, K> &room, const T (&levels)[2][1 << K],
+                                  Choose choose_branch) {
     constexpr int BRANCHES = 1 << K, STEPS = search_room<T, K>::STEPS_PER_WORD;
     const uint32_t lane = fx_lane();
-    T levels[2][BRANCHES], costs[2];
-    FX_UNROLL
-    for (int half = 0; half < 2; half++) {
-        const float *mine = codebook + (half * FX_WARP + lane) * BRANCHES;
-        FX_UNROLL
-        for (int p = 0; p < BRANCHES; p++)
-            levels[half][p] = widened<T>(load_aligned<float>(mine + p));
-        room.costs[0][half * FX_WARP + lane] = T(0.0f);
-    }
-    __syncwarp();
-
+    T costs[2];
 #pragma unroll 1
     for (int word = 0; word < FX_TCQ_GROUP / STEPS; word++) {
         uint32_t decisions = 0;
@@ -95,11 +111,11 @@ FX_INLINE uint32_t search_forward(search_room<T, K> &room, const float *codebook
                 FX_UNROLL
                 for (int p = 0; p < BRANCHES; p++)
                     after[p] = add_square(before[p], y - levels[half][p]);
-                const winner<T> best = cheapest<T, K>(after);
+                const winner<T> best = choose_branch(after);
                 room.costs[1 - step % 2][half * FX_WARP + lane] = costs[half] = best.cost;
-                decisions |= best.branch << K * (2 * step + half);
+                decisions = __funnelshift_r(decisions, best.branch, K);
             }
-            if (step == STEPS - 1) room.decisions[word][lane] = decisions;
+            if (step == STEPS - 1) room.decisions[word][lane] = decisions >> (32 - 2 * K * STEPS);
             __syncwarp();
         }
     }
@@ -109,6 +125,24 @@ FX_INLINE uint32_t search_forward(search_room<T, K> &room, const float *codebook
     const uint32_t low = __ballot_sync(FX_ALL_LANES, !differ(costs[0], least));
     const uint32_t high = __ballot_sync(FX_ALL_LANES, !differ(costs[1], least));
     return low ? __ffs(low) - 1 : __ffs(high) - 1 + FX_WARP;
+}
+
+template <typename T, int K>
+FX_INLINE uint32_t search(search_room<T, K> &room, const float *codebook) {
+    T levels[2][1 << K];
+    FX_UNROLL
+    for (int half = 0; half < 2; half++) {
+        const uint32_t survivor = half * FX_WARP + fx_lane();
+        FX_UNROLL
+        for (int p = 0; p < 1 << K; p++)
+            levels[half][p] = widened<T>(load_aligned<float>(codebook + (survivor << K) + p));
+        room.costs[0][survivor] = T(0.0f);
+    }
+    __syncwarp();
+    if constexpr (sizeof(T) == 4)
+        if (costs_are_narrow<K>(room.y[0], levels))
+            return search_forward(room, levels, [](const T *c) { return cheapest_narrow<K>(c); });
+    return search_forward(room, levels, [](const T *c) { return cheapest<T, K>(c); });
 }
 
 /* Every lane walks the one path, shifting its branches into the string from the top down. Lane l
@@ -141,10 +175,10 @@ FX_INLINE bool encode_group(fx_quad x, const float *codebook, float alpha, uint8
     FOR_QUAD(j) v[j] = widened<T>(x[j]);
     const T n = whiten(v, room.squares);
     FOR_QUAD(j) room.y[4 * lane + j] = is_finite(n) ? v[j] : T(0.0f);
-    const uint32_t string = walk_back(room, search_forward(room, codebook));
+    const uint32_t string = walk_back(room, search(room, codebook));
 
     FOR_QUAD(j)
-    v[j] = widened<T>(load_aligned<float>(codebook + (string >> K * j) % FX_TCQ_STATES(K)));
+        v[j] = widened<T>(load_aligned<float>(codebook + (string >> K * j) % FX_TCQ_STATES(K)));
     const T m = length(v, room.squares);
     const vu32 d = to_f16(narrow(widened<T>(alpha) * (less(T(FX_TCQ_TINY), m) ? n / m : n)));
     const bool fits = is_finite(from_f16(d));

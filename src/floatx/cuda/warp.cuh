@@ -7,14 +7,15 @@
 #define FX_WARP 32
 #define FX_ALL_LANES 0xFFFFFFFF
 #define FX_WARPS_PER_BLOCK 4 /* as in _launch.py */
-#define FX_KERNEL extern "C" __global__ void __launch_bounds__(FX_WARPS_PER_BLOCK *FX_WARP)
+#define FX_BLOCK (FX_WARPS_PER_BLOCK * FX_WARP)
+#define FX_KERNEL extern "C" __global__ void __launch_bounds__(FX_BLOCK)
+/* For a kernel that the assembler, left to itself, would spill to fit more than `n_blocks`. */
+#define FX_ROOMY_KERNEL(n_blocks) extern "C" __global__ void __launch_bounds__(FX_BLOCK, n_blocks)
 
 /* A structure that is read where the launch put it, rather than copied for each thread. */
 #define FX_ARGUMENT const __grid_constant__
 
-FX_INLINE uint64_t fx_thread() {
-    return (uint64_t)blockIdx.x * (FX_WARPS_PER_BLOCK * FX_WARP) + threadIdx.x;
-}
+FX_INLINE uint64_t fx_thread() { return (uint64_t)blockIdx.x * FX_BLOCK + threadIdx.x; }
 FX_INLINE uint64_t fx_warp() { return fx_thread() / FX_WARP; }
 FX_INLINE uint32_t fx_warp_in_block() { return threadIdx.x / FX_WARP; }
 FX_INLINE uint32_t fx_lane() { return threadIdx.x % FX_WARP; }
