@@ -28,7 +28,7 @@ def main() -> None:
     machine = f"{cpu.vendor} family {cpu.family} model {cpu.model}, {cpu.isa}"
     print(machine, report.HEADING, sep="\n")
     results: dict[str, list[Result]] = {}
-    for name in arguments.suites or SUITES:
+    for name in arguments.suites or [suite for suite in SUITES if suite != "cuda"]:
         suite, _, only = name.partition(".")
         print(f"\n[{name}]")
         for case in importlib.import_module(f".bench_{suite}", __package__).CASES:
