@@ -1,0 +1,104 @@
+import ml_dtypes
+import numpy as np
+import pytest
+from devices import IS_EMULATED, SOME_FORMATS, assert_same, builder, gpu, host
+
+import floatx as fx
+from floatx import _linear
+from oracles import whole_blocks
+from support import DATA
+
+GGUF = [name for name, format in fx.formats().items() if format.family == "gguf"]
+PACKED_TABLES = ["iq2_k", "iq3_k", "iq4_k"]
+
+
+def weights(name, cols, rng):
+    """Five rows or more, none of which overflows a sum."""
+    format, cols = fx.formats()[name], whole_blocks(name, cols)
+    values = rng.normal(size=(5, cols)).astype(np.float32)
+    if format.family == "gguf":
+        real = np.load(DATA / "gguf" / f"{name}.npz")["packed"][:4]
+        prefix = format._row_extra_bytes
+        blocks = real[:, prefix:].reshape(-1, format._unit_bytes)
+        picked = rng.choice(blocks, (5, cols // format.block)).reshape(5, -1)
+        return fx.QArray(np.hstack([rng.choice(real[:, :prefix], 5), picked]), name)
+    if format.family == "dense":
+        return fx.QArray(values.astype(getattr(ml_dtypes, name, name)), name)
+    if format.family == "element":
+        scale = {} if format._scale_dtype else {"scale": 0.37}
+        return fx.quantize(abs(values) if "e8m0" in name else values, name, **scale)
+    if format.family == "checkpoint":
+        return builder(name, 5, cols, rng)(tamed)
+    options = {"codebook": fx.tcq.default_codebook(format._kernel)} if "tcq" in name else {}
+    return fx.quantize(values, name, **options)
+
+
+def tamed(array):
+    """Scales of any size brought near 1."""
+    if array.dtype.kind in "iu":
+        return array
+    return np.linspace(0.5, 4, array.size).reshape(array.shape).astype(array.dtype)
+
+
+def assert_product(actual, x, q):
+    """Each error, against the size that a sum of its terms typically has."""
+    x, dense = x.astype(np.float64), fx.dequantize(q).astype(np.float64)
+    typical = np.linalg.norm(x, axis=-1, keepdims=True) * np.linalg.norm(dense, axis=1)
+    assert (abs(host(actual) - x @ dense.T) <= 1e-5 * typical / q.shape[1] ** 0.5).all()
+
+
+def exact_in_int8(shape, rng):
+    """Activations that rounding to 8 bits in blocks of 32 does not change."""
+    codes = rng.integers(-127, 128, (shape[0], shape[1] // 32, 32))
+    codes[..., 5] = 127
+    return np.ldexp(codes, rng.integers(-3, 3, (*codes.shape[:-1], 1))).reshape(shape).astype("f4")
+
+
+@pytest.mark.parametrize("name", fx.formats() if IS_EMULATED else SOME_FORMATS + PACKED_TABLES)
+def test_float32(name, rng):
+    for n_rows, cols in ((1, 1280), (3, 38), (11, 1027)):
+        q = weights(name, cols, rng)
+        x = rng.normal(size=(n_rows, q.shape[1])).astype(np.float32)
+        assert_product(fx.linear(gpu(x), q.to("cuda")), x, q)
+
+
+@pytest.mark.parametrize("name", GGUF)
+def test_int8_adds_no_error_of_its_own(name, rng):
+    for n_rows, cols in ((1, 1280), (11, 1056))[: 2 if IS_EMULATED or name in PACKED_TABLES else 1]:
+        q = weights(name, cols, rng)
+        x = exact_in_int8((n_rows, q.shape[1]), rng)
+        assert_product(fx.linear(gpu(x), q.to("cuda"), activations="int8"), x, q)
+
+
+@pytest.mark.parametrize("name", ["q4_k", *PACKED_TABLES])
+@pytest.mark.parametrize("size", [1, 1e-30, 1e30])
+def test_int8_rounds_as_the_cpu_does(name, size, rng):
+    q, x = weights(name, 1280, rng), (rng.normal(size=1280) * size).astype(np.float32)
+    expected = fx.linear(x, q, activations="int8")
+    actual = host(fx.linear(gpu(x), q.to("cuda"), activations="int8"))
+    np.testing.assert_allclose(actual, expected, atol=1e-5 * abs(expected).max())
+    x[700] = np.inf
+    assert np.isnan(host(fx.linear(gpu(x), q.to("cuda"), activations="int8"))).all()
+
+
+@pytest.mark.parametrize("name", SOME_FORMATS)
+def test_panels(name, monkeypatch, rng):
+    monkeypatch.setattr(_linear, "_PANEL_BYTES", 2048)
+    q = weights(name, 256, rng)
+    for dtype in (np.float32, ml_dtypes.bfloat16):
+        x = rng.normal(size=(2, 20, 256)).astype(dtype)
+        assert_product(fx.linear(gpu(x)[::-1], q.to("cuda")), x[::-1], q)
+
+
+def test_bias_and_narrow_output(rng):
+    q = fx.QArray(rng.integers(-9, 9, (6, 40), np.int8), "int8")
+    x, bias = (rng.integers(-9, 9, shape).astype(np.float16) for shape in ((2, 3, 40), 6))
+    out = np.zeros((2, 3, 6), ml_dtypes.bfloat16)
+    actual = fx.linear(gpu(x), q.to("cuda"), gpu(bias), out=gpu(out))
+    assert_same(actual, fx.linear(x, q, bias, out=out))
+
+
+def test_empty():
+    for x_shape, q_shape in (((0, 8), (3, 8)), ((2, 0), (3, 0)), ((2, 8), (0, 8))):
+        x, q = np.ones(x_shape, np.float32), fx.QArray(np.ones(q_shape, np.int8), "int8")
+        assert_same(fx.linear(gpu(x), q.to("cuda")), fx.linear(x, q))

@@ -1,0 +1,74 @@
+import ml_dtypes
+import numpy as np
+import pytest
+from devices import assert_same, assert_same_error, assert_same_qarray, gpu, host
+
+import floatx as fx
+
+CACHES = [
+    ("tcq3", {}),
+    ("tcq2", {}),
+    ("rowwise4", {}),
+    ("mxfp4", {}),
+    ("nvfp4", {}),
+    ("float8_e4m3fn", {}),
+    ("float8_e4m3fn", {"scale": 0.02}),
+    ("uint8", {"block": 32}),
+]
+each_cache = pytest.mark.parametrize(("name", "options"), CACHES)
+
+
+def caches(shape, name, options):
+    on_gpu = fx.zeros(shape, name, like=gpu(np.zeros(1)), **options)
+    return fx.zeros(shape, name, **options), on_gpu
+
+
+@each_cache
+@pytest.mark.parametrize("check", [True, False])
+def test_the_last_mention_wins(name, options, check, rng):
+    q, on_gpu = caches((2, 2, 9, 128), name, options)
+    for key, indices in ((1, [7]), (np.s_[:, 0, ::-2], [[3, 0, 3], [1, 1, 1]])):
+        indices = np.array(indices, np.int32)
+        x = rng.normal(size=fx.get_rows(q[key], indices).shape).astype(np.float32)
+        fx.set_rows(q[key], indices, x)
+        fx.set_rows(on_gpu[key], gpu(indices), gpu(x), check=check)
+        assert_same_qarray(on_gpu, q)
+
+
+@each_cache
+def test_unchecked_indices_out_of_range_write_nothing(name, options, rng):
+    q, on_gpu = caches((2, 3, 128), name, options)
+    x = rng.normal(size=(2, 4, 128)).astype(np.float32)
+    fx.set_rows(q, [1], x[:, 2:3])
+    fx.set_rows(on_gpu, gpu(np.array([-1, 3, 1, 2**32])), gpu(x), check=False)
+    assert_same_qarray(on_gpu, q)
+
+
+@pytest.mark.parametrize("name", ["tcq2", "mxfp8"])
+def test_a_failure_leaves_the_rows(name):
+    q, on_gpu = caches((4, 128), name, {})
+    x = np.ones((2, 128), np.float32)
+    assert_same_error(fx.set_rows, q, np.array([0, 4]), x)
+    x[1, 9] = np.nan
+    with pytest.raises(ValueError, match=r"x\[1, 9\] is nan"):
+        fx.set_rows(on_gpu, [0, 1], gpu(x))
+    assert_same_qarray(on_gpu, q)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, np.float64])
+def test_scales_of_another_dtype_in_strided_arrays(dtype, rng):
+    data, scale = np.zeros((3, 128), np.int8), np.ones((3, 4), dtype)
+    q = fx.QArray(data[:, ::2], "int8", scale=scale[:, ::2])
+    on_gpu = fx.QArray(gpu(data)[:, ::2], "int8", scale=gpu(scale)[:, ::2])
+    x = rng.normal(size=(2, 64)).astype(np.float32)
+    fx.set_rows(q, [2, 0], x)
+    fx.set_rows(on_gpu, [2, 0], gpu(x))
+    assert_same(fx.dequantize(on_gpu), fx.dequantize(q))
+
+
+def test_rows_of_the_cache_itself_as_the_source(rng):
+    q = fx.quantize(rng.normal(size=(5, 128)).astype(np.float32), "tcq2")
+    on_gpu = q.to("cuda")
+    fx.set_rows(q, [4, 3, 2, 1, 0], q, alpha=1.5)
+    fx.set_rows(on_gpu, [4, 3, 2, 1, 0], on_gpu, alpha=1.5, check=False)
+    assert (host(on_gpu.data) == q.data).all()
