@@ -26,6 +26,10 @@ bench: .venv/floatx .venv/group-test $(GGML)/bin
 	FLOATX_BENCH_GGML=$(GGML)/bin $(BIN)/python -m benchmarks $(SUITES) \
 	    --json build/benchmarks.json --chart docs/speed.svg
 
+# For a machine with a GPU. It installs nothing, and uses the packages that $(PYTHON) has.
+gpu-check:
+	PYTHON="$(PYTHON)" .ci/gpu-check
+
 # Retrains the default trellis codebooks. They are frozen, so the files must come out unchanged.
 codebooks: .venv/floatx
 	for name in tcq3 tcq2; do \
