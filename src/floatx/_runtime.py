@@ -2,6 +2,7 @@
 
 import operator
 import os
+import sys
 from dataclasses import dataclass
 
 from . import _cpu
@@ -77,5 +78,16 @@ def _force_isa_from_environment() -> None:
     _cpu.force_isa(isa)
 
 
-_default_threads = _threads_from_environment()
-_force_isa_from_environment()
+def _is_command_line() -> bool:
+    """Whether floatx is being imported as the program, by its script or by `python -m`."""
+    program = sys.orig_argv[-len(sys.argv)] if sys.argv[0] == "-m" else sys.argv[0]
+    return os.path.basename(program) in ("floatx", "floatx.exe")
+
+
+try:
+    _default_threads = _threads_from_environment()
+    _force_isa_from_environment()
+except ValueError as error:
+    if _is_command_line():  # whose `main` cannot catch what its import raises
+        sys.exit(f"floatx: {error}")
+    raise

@@ -91,7 +91,10 @@ def test_the_environment_sets_isa_and_threads():
 )
 def test_a_bad_setting_is_an_error(name, value, message):
     result = run("-c", "import floatx", **{name: value})
-    assert result.returncode and message in result.stderr
+    assert result.returncode and message in result.stderr and "ValueError" in result.stderr
+    result = run("-m", "floatx", "info", **{name: value})
+    (line,) = result.stderr.splitlines()
+    assert result.returncode and line.startswith(f"floatx: {name}") and message in line
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")

@@ -113,7 +113,7 @@ def _client(address: str | None) -> AbstractContextManager[Any]:
         from distributed import Client
     except ImportError:
         raise ImportError("--scheduler needs Dask; install floatx[dask]") from None
-    return Client(address)  # type: ignore[no-untyped-call]
+    return Client(address)
 
 
 @contextmanager

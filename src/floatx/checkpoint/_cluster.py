@@ -28,7 +28,7 @@ def write_on_cluster(
     try:
         while futures:
             with suppress(TimeoutError):
-                wait(list(futures), _POLL_SECONDS, "FIRST_COMPLETED")  # type: ignore[no-untyped-call]
+                wait(list(futures), _POLL_SECONDS, "FIRST_COMPLETED")
             for future in [future for future in futures if future.done()]:
                 task = futures[future]
                 if not task.is_finished():
