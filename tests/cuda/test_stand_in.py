@@ -4,11 +4,13 @@ CuPy's arrays need no driver until they compute, so here they stand on host memo
 """
 
 import contextlib
+import ctypes
 import importlib.util
 import inspect
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -45,7 +47,7 @@ def functions(owner):
 
 
 def test_the_stand_in_invents_nothing(stand_in):
-    helpers = {"computed", "wrapped", "require_known_dtype", "synchronising"}
+    helpers = {"computed", "wrapped", "require_known_dtype", "synchronising", "enqueue"}
     pairs = [(stand_in, cupy), (stand_in.cuda, cupy.cuda)]
     for ours, theirs in pairs:
         for name, value in functions(ours):
@@ -95,6 +97,29 @@ def test_foreign_memory():
     assert exchange.is_writable(real(host))
     assert not exchange.is_writable(locked[1:].view(np.uint8))
     assert exchange.view_of(0, (0, 8), (8, 1), E4M3, 0, None)[:, 2:].shape == (0, 6)
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(17, 5, 3), (17, 1, 3), (17, 5, 1)])
+def test_panels_reach_sgemm(m, k, n, monkeypatch, rng):
+    def matrix(start, rows, cols, leading, transposed=False):
+        if transposed:
+            return matrix(start, cols, rows, leading).T
+        assert leading >= rows
+        memory = (ctypes.c_float * (leading * cols)).from_address(start)
+        return np.ctypeslib.as_array(memory).reshape(cols, leading).T[:rows]
+
+    def sgemm(handle, transa, transb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc):
+        matrix(c, m, n, ldc)[...] = matrix(a, m, k, lda, transa) @ matrix(b, k, n, ldb, transb)
+
+    library = mock.Mock(sgemm=sgemm, CUBLAS_OP_N=0, CUBLAS_OP_T=1)
+    # Importing the real bindings would need cuBLAS itself.
+    monkeypatch.setitem(vars(sys.modules["cupy_backends.cuda.libs"]), "cublas", library)
+    monkeypatch.setattr("cupy.cublas.cublas", library)
+    monkeypatch.setattr("cupy.cublas.device", mock.Mock())
+    x, panel = (rng.integers(-9, 9, (rows, k)).astype(np.float32) for rows in (m, n))
+    out = np.empty((m, n), np.float32)
+    namespace.matmul(real(x), real(panel).T, out=real(out))
+    np.testing.assert_array_equal(out, x @ panel.T)
 
 
 @pytest.fixture

@@ -49,13 +49,19 @@ def dlpack_stream(device: int) -> int:
 def upload(array: Array, blocking: bool = False) -> Array:
     """A copy on the current device. Only with `blocking` may other streams use it at once."""
     bits = contiguous(array).view(f"u{array.itemsize}")
-    if bits.size == 1 and not blocking:  # by a kernel, which a CUDA graph can replay
-        return cupy.full(bits.shape, bits.ravel()[0], bits.dtype).view(array.dtype.type)
-    return cupy.asarray(bits, blocking=blocking).view(array.dtype.type)
+    if bits.size == 1:  # by a kernel, which a CUDA graph can replay
+        uploaded = cupy.full(bits.shape, bits.ravel()[0], bits.dtype)
+    else:
+        uploaded = cupy.asarray(bits)
+    if blocking:
+        cupy.cuda.get_current_stream().synchronize()
+    return uploaded.view(array.dtype.type)
 
 
 def download(array: Any) -> Array:
-    with array.device:
+    """It waits for the whole device, as a stream that is not CuPy's may still be writing."""
+    with array.device as device:
+        device.synchronize()
         packed: Any = aligned(array) if array.flags.c_contiguous else copy(array)
         return np.asarray(packed.view(f"u{array.itemsize}").get()).view(array.dtype)
 
@@ -74,8 +80,12 @@ def running_on(device: int, for_torch: bool) -> Iterator[None]:
         stream = cupy.cuda.Stream.from_external(
             SimpleNamespace(__cuda_stream__=lambda: (0, handle))
         )
-        with stream, cupy.cuda.using_allocator(_torch_memory):
-            yield
+        previous = cupy.cuda.get_current_stream()
+        try:
+            with stream, cupy.cuda.using_allocator(_torch_memory):
+                yield
+        finally:
+            previous.use()  # leaving a `with` forgets a stream that the caller chose by `use`
 
 
 def _torch_memory(size: int) -> Any:

@@ -1,7 +1,8 @@
 """CuPy, as the verbs use it in place of NumPy.
 
 CuPy can hold an array of an FP8 dtype, or a misaligned one, but cannot make or copy it. Its casts
-flush subnormals. The functions here make up for that, and all other names are CuPy's own.
+flush subnormals, and its products may be rounded to TF32. The functions here make up for that, and
+all other names are CuPy's own.
 """
 
 import math
@@ -66,6 +67,16 @@ def copyto(destination: Array, source: Array) -> None:
 def gather(array: Array, index: tuple[Any, ...]) -> Array:
     """`array[index]`, where the index holds arrays."""
     return aligned(array).view(_bits_dtype(array.dtype))[index].view(array.dtype)
+
+
+def matmul(a: Array, b: Array, out: Array) -> None:
+    """Of float32 matrices, by SGEMM. CuPy's own keeps 11 bits of each where CUPY_TF32 is set."""
+    from cupy import cublas  # loads the library
+
+    product = out if out.flags.c_contiguous else empty(out.shape, out.dtype)
+    cublas.gemm("N", "N", a, b, out=product)
+    if product is not out:
+        copyto(out, product)
 
 
 def may_share_memory(a: Array, b: Array) -> bool:

@@ -1,6 +1,8 @@
 """Kinds of array, devices and streams."""
 
 import pickle
+import sys
+from types import SimpleNamespace
 
 import cupy
 import ml_dtypes
@@ -18,6 +20,7 @@ from devices import (
 )
 
 import floatx as fx
+from floatx.cuda import exchange
 
 CODES = np.arange(96, dtype=np.uint8).reshape(3, 32)
 VALUES = fx.dequantize(CODES, "float8_e4m3fn")
@@ -118,6 +121,29 @@ def test_moving_and_pickling(name, rng):
     np.testing.assert_array_equal(fx.dequantize(on_gpu.to("cpu")), expected)
     with pytest.raises(ValueError, match="device must be"):
         q.to("gpu")
+
+
+def test_moving_waits_for_every_stream():
+    x, stream = gpu(VALUES), cupy.cuda.Stream(non_blocking=True)
+    with stream:
+        number = fx.QArray(np.array(2.5, np.float32), "float32").to("cuda")
+    assert host(number.data) == 2.5
+    with stream:
+        q = fx.quantize(x, "float8_e4m3fn", check=False)
+    np.testing.assert_array_equal(q.to("cpu").data, CODES)
+
+
+def test_pytorchs_stream_is_only_borrowed(monkeypatch):
+    default, ours, theirs = cupy.cuda.get_current_stream(), cupy.cuda.Stream(), cupy.cuda.Stream()
+    cuda = SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=theirs.ptr))
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
+    ours.use()
+    try:
+        with exchange.running_on(0, for_torch=True):
+            assert cupy.cuda.get_current_stream().ptr == theirs.ptr
+        assert cupy.cuda.get_current_stream() is ours
+    finally:
+        default.use()
 
 
 @pytest.mark.skipif(cupy.cuda.runtime.getDeviceCount() < 2, reason="there is only one GPU")

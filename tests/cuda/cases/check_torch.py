@@ -35,8 +35,10 @@ def test_verbs_follow_the_current_stream():
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(100_000_000)
         late.copy_(source)
-        result = fx.dequantize(fx.quantize(late, "tcq3", check=False)).cpu()
-    assert torch.equal(result, expected)
+        q = fx.quantize(late, "tcq3", check=False)
+        result, moved = fx.dequantize(q), q.to("cpu")
+        assert torch.equal(result.cpu(), expected)
+    assert torch.equal(fx.dequantize(moved), expected)
 
 
 def test_a_graph_replays_with_new_inputs():

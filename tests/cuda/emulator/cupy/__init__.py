@@ -44,10 +44,11 @@ def arange(start, stop=None, step=1, dtype=None):
     return computed(np.arange, start, stop, step, dtype=dtype)
 
 
-def asarray(a, dtype=None, *, blocking=False):
+def asarray(a, dtype=None):
     if isinstance(a, ndarray):
         return a if dtype is None else a.astype(dtype, copy=False)
     cuda.synchronising("a copy from the host")
+    cuda.enqueue()
     array = np.array(a, dtype)
     require_known_dtype(array.dtype)
     return wrapped(array)
@@ -76,7 +77,3 @@ def isfinite(x):
 
 def isinf(x):
     return computed(np.isinf, x)
-
-
-def matmul(x1, x2, out=None):
-    return computed(np.matmul, x1, x2, out=out)

@@ -32,6 +32,7 @@ def require_current_device(array):
 
 def computed(function, *args, **kwargs):
     """What one of CuPy's own kernels would do."""
+    cuda.enqueue()
     with np.errstate(all="ignore"):
         result = function(*map(_operand, args), **{k: _operand(v) for k, v in kwargs.items()})
     if result is None or kwargs.get("out") is not None:
@@ -178,8 +179,11 @@ class ndarray:
     # ---- Copies to the host ----
 
     def get(self):
-        cuda.synchronising("a copy to the host")
-        return (self if self.flags.c_contiguous else self.copy())._host.copy()
+        packed = self if self.flags.c_contiguous else self.copy()
+        cuda.get_current_stream().synchronize()
+        if cuda.state.busy:
+            raise RuntimeError("a copy to the host races with work on another stream")
+        return packed._host.copy()
 
     __bool__, __int__, __float__ = map(_on_host, (bool, int, float))
     item, tolist = map(_on_host, (np.ndarray.item, np.ndarray.tolist))

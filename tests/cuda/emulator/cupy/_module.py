@@ -56,6 +56,7 @@ def _launch(library, constants, grid, block, args):
     ctypes.c_int.in_dll(library, "emulator_arch").value = cuda.state.arch
     (ctypes.c_int * len(constants)).in_dll(library, "emulator_constants")[:] = constants
 
+    cuda.enqueue()
     values = [_by_value(argument) for argument in args]
     pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
     sizes = (ctypes.c_uint * (len(values) + 1))(*(value.nbytes for value in values))

@@ -1,13 +1,22 @@
-"""Two devices, their streams and their memory. All work is done at once."""
+"""Two devices, their streams and their memory.
 
+All work is done at once, but a non-blocking stream counts as busy until it has been waited for.
+"""
+
+from contextlib import contextmanager
 from types import SimpleNamespace
 
-state = SimpleNamespace(devices=[0], streams=[], is_capturing=False, arch=900)
+state = SimpleNamespace(devices=[0], busy=set(), is_capturing=False, arch=900)
 
 
 def synchronising(what):
     if state.is_capturing:
         raise RuntimeError(f"{what} is not permitted while a stream is capturing")
+
+
+def enqueue():
+    if state.stream._non_blocking:
+        state.busy.add(state.stream.ptr)
 
 
 class Device:
@@ -21,20 +30,37 @@ class Device:
     def __exit__(self, *error):
         state.devices.pop()
 
+    def synchronize(self):
+        synchronising("synchronize")
+        state.busy.clear()
+
 
 class Stream:
     def __init__(self, null=False, non_blocking=False):
         self.ptr = 0 if null else id(self)
+        self._non_blocking = non_blocking
+
+    @classmethod
+    def from_external(cls, obj):
+        stream = cls(non_blocking=True)
+        _, stream.ptr = obj.__cuda_stream__()
+        return stream
 
     def __enter__(self):
-        state.streams.append(self)
-        return self
+        state.entered.append(self)
+        return self.use()
 
     def __exit__(self, *error):
-        state.streams.pop()
+        state.entered.pop()
+        state.entered[-1].use()
+
+    def use(self):
+        state.stream = self
+        return self
 
     def synchronize(self):
         synchronising("synchronize")
+        state.busy.discard(self.ptr)
 
     def begin_capture(self):
         state.is_capturing = True
@@ -44,8 +70,16 @@ class Stream:
         return SimpleNamespace(launch=lambda stream=None: None)
 
 
+state.entered = [Stream(null=True).use()]
+
+
 def get_current_stream(device_id=-1):
-    return state.streams[-1] if state.streams else Stream(null=True)
+    return state.stream
+
+
+@contextmanager
+def using_allocator(allocator=None):
+    yield
 
 
 class UnownedMemory:
