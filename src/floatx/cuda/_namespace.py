@@ -38,7 +38,7 @@ def astype(array: Array, dtype: Any) -> Array:
     if target in FP8:
         return quantize(array, target, saturate=False).data.view(dtype)
     if target == "float64":
-        return dequantize(array, source).astype(dtype)
+        return _widened(dequantize(array, source))
     return dequantize(array, source, dtype=target)
 
 
@@ -92,6 +92,13 @@ def bounds(array: Array) -> tuple[int, int]:
         reach = (size - 1) * stride
         start, end = start + min(reach, 0), end + max(reach, 0)
     return start, end + array.itemsize
+
+
+def _widened(narrow: Array) -> Array:
+    """Float32 as float64. A subnormal is built from its bits."""
+    bits, step = narrow.view(np.int32), np.float64(2.0**-149)
+    tiny = (bits & 0x7FFFFF).astype(np.float64) * cupy.where(bits < 0, -step, step)
+    return cupy.where(bits & 0x7F800000 == 0, tiny, narrow.astype(np.float64))
 
 
 def _alignment(array: Array) -> int:

@@ -72,3 +72,14 @@ def test_rows_of_the_cache_itself_as_the_source(rng):
     fx.set_rows(q, [4, 3, 2, 1, 0], q, alpha=1.5)
     fx.set_rows(on_gpu, [4, 3, 2, 1, 0], on_gpu, alpha=1.5, check=False)
     assert (host(on_gpu.data) == q.data).all()
+
+
+def test_float64_scales_keep_float32_subnormals():
+    x = np.float32([[-1e-40, 3], [1e-45, 5], [-2, 7]])
+    scale, bias = np.zeros((2, 3, 1))
+    q = fx.QArray(np.zeros(x.shape, np.uint8), "uint8", scale=scale, bias=bias)
+    on_gpu = q.to("cuda")
+    fx.set_rows(q, [0, 1, 2], x)
+    fx.set_rows(on_gpu, [0, 1, 2], gpu(x))
+    assert (q.bias == x[:, :1]).all()
+    assert_same_qarray(on_gpu, q)
