@@ -107,7 +107,7 @@ def like(model: object, array: Array) -> Any:
     if not on_host(array):
         if min(array.strides, default=0) < 0:
             raise ValueError("PyTorch cannot view an array whose rows run backwards")
-        with array.device:  # type: ignore[attr-defined]
+        with cuda().exchange.running_on(gpu_of(array), for_torch=True):
             if name not in FLOATS:
                 return torch.from_dlpack(array)
             return torch.from_dlpack(array.view(f"i{array.itemsize}")).view(getattr(torch, name))

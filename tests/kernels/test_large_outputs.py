@@ -1,5 +1,6 @@
 """Outputs large enough to be streamed past the cache and shared among threads."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -27,16 +28,41 @@ def test_streaming_at_any_alignment(isa, shape, rng):
         assert (room[:start] == 0xA5).all() and (room[start + expected.nbytes :] == 0xA5).all()
 
 
-@pytest.mark.skipif(EMULATED, reason="only AVX-512 streams GGUF values from registers")
-@pytest.mark.parametrize("name", [n for n, f in fx.formats().items() if f.family == "gguf"])
-def test_gguf_streaming_at_any_alignment(name, rng):
-    case = sample(name, 8, whole_blocks(name, 2080), rng)
-    rows = rng.integers(0, 8, 1024)
-    q, expected = fx.QArray(case.q.data[rows], name), case.expected[rows]
-    room = np.full(expected.nbytes + 256, 0xA5, np.uint8)
-    for offset, threads in ((0, 1), (4 * rng.integers(1, 16), 2), (61, 1)):
+def assert_streams(q, expected, threads_at_offset):
+    room = np.empty(expected.nbytes + 256, np.uint8)
+    for offset, threads in threads_at_offset:
         start = 64 - room.ctypes.data % 64 + offset
-        out = room[start : start + expected.nbytes].view(np.float32).reshape(q.shape)
+        out = room[start : start + expected.nbytes].view(expected.dtype).reshape(q.shape)
         room[:] = 0xA5
         assert_same_bits(fx.dequantize(q, out=out, threads=threads), expected)
         assert (room[:start] == 0xA5).all() and (room[start + expected.nbytes :] == 0xA5).all()
+
+
+@pytest.mark.skipif(EMULATED, reason="only AVX-512 streams blocks from its registers")
+@pytest.mark.parametrize(
+    "name", [n for n, f in fx.formats().items() if f.family in ("gguf", "trellis")]
+)
+def test_blocks_streaming_at_any_alignment(name, rng):
+    case = sample(name, 8, whole_blocks(name, 2080), rng)
+    rows = rng.integers(0, 8, 1024)
+    q = fx.QArray(case.q.data[rows], name, codebook=case.q.codebook)
+    assert_streams(q, case.expected[rows], [(0, 1), (4 * rng.integers(1, 16), 2), (61, 1)])
+
+
+@pytest.mark.parametrize(
+    ("element", "block"), [("float8_e4m3fn", 128), ("float8_e4m3fn", 700), ("float4_e2m1fn_x2", 16)]
+)
+def test_scaled_tables_streaming_at_any_alignment(isa, element, block, rng):
+    """Some tiles leave the tables, for a NaN or an extreme scale, and each row ends in one."""
+    shape = (2000, 2112)
+    data = random_codes(element, shape, rng)
+    scale = rng.normal(size=(shape[0], -(-shape[1] // block))).astype(np.float32)
+    if block == 16:
+        scale = scale.astype(ml_dtypes.float8_e4m3fn)
+    else:
+        data = data.view(np.uint8)
+        data[(data & 0x7F == 0x7F) & (rng.random(shape) < 0.9)] = 0
+        scale[rng.random(scale.shape) < 0.05] = 1e-38
+    q = fx.QArray(data, element, scale=scale, block=(1, block))
+    expected = rounded(code_values(data, element) * expanded(scale, (1, block), shape), "bfloat16")
+    assert_streams(q, expected, [(20, 1)] if EMULATED else [(0, 1), (20, 2), (2, 1), (63, 1)])

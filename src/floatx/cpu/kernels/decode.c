@@ -15,9 +15,9 @@ FX_INLINE void prefetch_row(const fx_tensor *tensor, int64_t number) {
 }
 
 #define STREAM_FUNCTION(name, ...) [FX_##name] = FX_KERNEL(fx_stream_##name),
-static fx_stream_function *const stream_functions[FX_FORMAT_COUNT] = {
+static fx_short_cut *const stream_functions[FX_FORMAT_COUNT] = {
 #if FX_STREAMS_VECTORS
-    FX_GGUF_FORMATS(STREAM_FUNCTION)
+    FX_GGUF_FORMATS(STREAM_FUNCTION) FX_TRELLIS_FORMATS(STREAM_FUNCTION)
 #else
     NULL
 #endif
@@ -38,9 +38,7 @@ FX_INLINE void decode_chunk(const fx_decode_job *job, int64_t chunk, fx_format d
     const bool worth_tables =
         dtype != FX_float32 && n_cols >= FX_TILE && n_rows * n_cols >= 1 << 15;
     fx_short_cut *short_cut = worth_tables ? fx_open_short_cut(&reader, dtype, &tables) : NULL;
-
-    fx_stream_function *stream =
-        dtype == FX_float32 && job->stream ? stream_functions[tensor->format] : NULL;
+    if (dtype == FX_float32 && job->stream) short_cut = stream_functions[tensor->format];
 
     fx_writer_buffers buffers;
     uint8_t *out = job->out + (first_row * tensor->cols + first_col) * fx_dtype_bytes(dtype);
@@ -51,16 +49,15 @@ FX_INLINE void decode_chunk(const fx_decode_job *job, int64_t chunk, fx_format d
             prefetch_row(tensor, job->indices[row + ROWS_AHEAD]);
         fx_seek(&reader, job->indices ? job->indices[row] : row, first_col);
         for (int64_t left; (left = first_col + n_cols - reader.col) > 0;) {
-            const int n = (int)FX_MIN(left, FX_TILE);
-            if (stream && n == FX_TILE && fx_streams_lines(&writer)) {
-                fx_stream_tiles(&writer, stream, &reader, left / FX_TILE);
-            } else if (short_cut && n == FX_TILE &&
-                       short_cut(&reader, &tables, fx_next_output(&writer))) {
-                fx_write_output(&writer, FX_TILE);
-            } else {
-                fx_read(&reader, n, fx_next_tile(&writer));
-                fx_write_tile(&writer, n);
+            if (short_cut && left >= FX_TILE) {
+                fx_writer lent = writer; /* so that ours stays in registers */
+                short_cut(&reader, &lent, left / FX_TILE, &tables);
+                writer.next = lent.next, writer.n_waiting = lent.n_waiting;
+                if (!(left = first_col + n_cols - reader.col)) break;
             }
+            const int n = (int)FX_MIN(left, FX_TILE);
+            fx_read(&reader, n, fx_next_tile(&writer));
+            fx_write_tile(&writer, n);
         }
     }
     fx_close_writer(&writer);

@@ -1,7 +1,7 @@
 /* Unpacks and decodes the GGUF formats. */
 #include "gguf.h"
 
-#include "sink.h"
+#include "short_cut.h"
 
 FX_INLINE void unpack_span(const uint8_t *row, const uint8_t *span, int n, fx_unpacked_span *out,
                            fx_gguf_format format) {
@@ -77,18 +77,21 @@ FX_INLINE vf32 dot_spans(fx_reader *reader, const float *x, int n_spans, fx_gguf
 FX_GGUF_FORMATS(GGUF_FUNCTIONS)
 
 #if FX_STREAMS_VECTORS
-FX_INLINE vf32 stream_spans(fx_reader *reader, fx_sink sink, int64_t n_spans, fx_gguf_format format,
-                            fx_unpack_function *unpack) {
+FX_INLINE void stream_spans(fx_reader *reader, fx_writer *writer, int64_t n_spans,
+                            fx_gguf_format format, fx_unpack_function *unpack) {
+    if (!fx_can_lend_stream(writer)) return;
+    fx_sink sink = fx_lend_stream(writer);
     for (; n_spans; n_spans--, sink.out += FX_SPAN, reader->col += FX_SPAN)
         emit_span(next_span(reader, FX_SPAN, format, unpack), fx_traits(format), &sink);
-    return sink.previous;
+    fx_return_stream(writer, &sink);
 }
 
-#define STREAM_FUNCTION(name, ...)                                                             \
-    vf32 FX_KERNEL(fx_stream_##name)(fx_reader * reader, float *lines, vf32 previous, int lag, \
-                                     int64_t n_tiles) {                                        \
-        return stream_spans(reader, fx_stream_sink(lines, previous, lag), n_tiles,             \
-                            FX_GGUF_FORMAT(name, __VA_ARGS__), FX_KERNEL(fx_unpack_##name));   \
+#define STREAM_FUNCTION(name, ...)                                                            \
+    void FX_KERNEL(fx_stream_##name)(fx_reader * reader, fx_writer * writer, int64_t n_tiles, \
+                                     void *context) {                                         \
+        (void)context;                                                                        \
+        stream_spans(reader, writer, n_tiles, FX_GGUF_FORMAT(name, __VA_ARGS__),              \
+                     FX_KERNEL(fx_unpack_##name));                                            \
     }
 FX_GGUF_FORMATS(STREAM_FUNCTION)
 #endif

@@ -11,7 +11,6 @@ fx_short_cut *fx_open_short_cut(const fx_reader *reader, fx_format dtype,
 
 #include "scales.h"
 #include "simd/halves.h"
-#include "writer.h"
 
 enum { STEP = 4 * FX_LANES, WINDOWS = STEP / 16 };
 
@@ -19,6 +18,48 @@ FX_INLINE void split_halves(const uint16_t *restrict halves, fx_half_table *rest
     for (int k = 0; k < 16; k++)
         table->low[k] = (uint8_t)halves[k], table->high[k] = halves[k] >> 8;
 }
+
+/* Takes values i onwards of the tile. A sink moves lanes without regard to their meaning. */
+FX_INLINE void emit_halves(fx_sink *sink, int i, fx_halves halves) {
+    halves = in_order(halves);
+    fx_emit(sink, i / 2, (vf32)halves.front);
+    fx_emit(sink, i / 2 + FX_LANES, (vf32)halves.back);
+}
+
+/* Decodes one tile, or returns false having done nothing. */
+typedef bool look_up(fx_reader *reader, fx_scaled_tables *tables, fx_sink *sink, int run);
+
+FX_INLINE void look_up_tiles(look_up *tile, int run, fx_reader *reader, fx_writer *writer,
+                             int64_t n_tiles, fx_scaled_tables *tables) {
+    if (fx_can_lend_stream(writer)) {
+        fx_sink sink = fx_lend_stream(writer);
+        for (; n_tiles && tile(reader, tables, &sink, run); n_tiles--) sink.out += FX_TILE / 2;
+        fx_return_stream(writer, &sink);
+        return;
+    }
+    if (fx_writes_directly(writer)) { /* so there is room for all the tiles that are read */
+        fx_sink sink = fx_tile_sink((float *)writer->next);
+        for (; n_tiles && tile(reader, tables, &sink, run); n_tiles--) {
+            fx_prefetch_output(sink.out, 2 * FX_TILE);
+            sink.out += FX_TILE / 2;
+        }
+        writer->next = (uint8_t *)sink.out;
+        return;
+    }
+    fx_writer w = *writer;
+    w.dtype = FX_bfloat16; /* only its size matters */
+    for (; n_tiles; n_tiles--) {
+        fx_sink sink = fx_tile_sink((float *)fx_next_output(&w));
+        if (!tile(reader, tables, &sink, run)) break;
+        fx_write_output(&w, FX_TILE);
+    }
+    writer->next = w.next, writer->n_waiting = w.n_waiting;
+}
+
+#define SHORT_CUT(name, tile, run)                                                          \
+    static void name(fx_reader *reader, fx_writer *writer, int64_t n_tiles, void *tables) { \
+        look_up_tiles(tile, run, reader, writer, n_tiles, tables);                          \
+    }
 
 /* ---- FP4 with one-byte scales ---- */
 
@@ -46,8 +87,7 @@ static void tabulate_fp4(const fx_reader *model, fx_format dtype, fx_scaled_tabl
     }
 }
 
-FX_INLINE bool look_up_fp4(fx_reader *reader, const fx_scaled_tables *tables, uint8_t *out,
-                           int run) {
+FX_INLINE bool look_up_fp4(fx_reader *reader, fx_scaled_tables *tables, fx_sink *sink, int run) {
     const uint8_t *data = reader->row + (uint64_t)reader->col / 2;
     const uint8_t *scales = reader->tensor->scale.data + reader->scales.index;
     fx_prefetch(reader, data, FX_TILE / 2);
@@ -59,20 +99,16 @@ FX_INLINE bool look_up_fp4(fx_reader *reader, const fx_scaled_tables *tables, ui
         for (int w = 0; w < WINDOWS; w++)
             table[w] = (const uint8_t *)&tables->table[scales[(i + 16 * w) / run]];
         const vu32 codes = spread_nibbles(data + i / 2);
-        store_halves(out + 2 * i, join_bytes(shuffle_windows(gather_windows(table, 0), codes),
-                                             shuffle_windows(gather_windows(table, 16), codes)));
+        emit_halves(sink, i,
+                    join_bytes(shuffle_windows(gather_windows(table, 0), codes),
+                               shuffle_windows(gather_windows(table, 16), codes)));
     }
     reader->scales.index += FX_TILE / run, reader->col += FX_TILE;
     return true;
 }
 
-static bool fp4_in_runs_of_16(fx_reader *reader, fx_scaled_tables *tables, uint8_t *out) {
-    return look_up_fp4(reader, tables, out, 16);
-}
-
-static bool fp4_in_runs_of_32(fx_reader *reader, fx_scaled_tables *tables, uint8_t *out) {
-    return look_up_fp4(reader, tables, out, 32);
-}
+SHORT_CUT(fp4_in_runs_of_16, look_up_fp4, 16)
+SHORT_CUT(fp4_in_runs_of_32, look_up_fp4, 32)
 
 /* ---- e4m3 to bfloat16 ----
  *
@@ -85,7 +121,7 @@ FX_INLINE bool is_moderate(float scale) {
     return __builtin_fabsf(scale) > 0x1p-100f && __builtin_fabsf(scale) < 0x1p100f;
 }
 
-static bool tabulate_e4m3(float scale, fx_half_table *table) {
+__attribute__((noinline)) static bool tabulate_e4m3(float scale, fx_half_table *table) {
     if (!is_moderate(scale)) return false;
     _Alignas(FX_LINE) float values[32] = {0};
     _Alignas(FX_LINE) uint16_t halves[32];
@@ -96,55 +132,64 @@ static bool tabulate_e4m3(float scale, fx_half_table *table) {
     return true;
 }
 
-/* Returns the magnitudes. */
-FX_INLINE vu32 look_up_e4m3(vu32 codes, vu32 low, vu32 high, uint8_t *out) {
+FX_INLINE fx_halves look_up_e4m3(vu32 codes, vu32 low, vu32 high) {
     const vu32 m = codes & 0x7F7F7F7F;
     vu32 k = m | minimum_bytes(m, splat_u32(0x08080808));
     if (FX_LANES == 4) k &= 0x0F0F0F0F; /* x86 ignores the next three bits by itself */
     const fx_halves base =
         join_bytes(shuffle_windows(low, k), shuffle_windows(high, k) ^ codes ^ m);
     const fx_halves step = join_bytes(m, splat_u32(0));
-    store_halves(out, (fx_halves){base.front + (step.front << 4), base.back + (step.back << 4)});
-    return m;
+    return (fx_halves){base.front + (step.front << 4), base.back + (step.back << 4)};
 }
 
-/* `run` is FX_TILE, or divides it. */
-FX_INLINE bool look_up_fp8(fx_reader *reader, fx_scaled_tables *tables, uint8_t *out, int run) {
-    const uint8_t *data = reader->row + reader->col;
+FX_INLINE bool has_nan(const vu32 codes[FX_TILE / STEP]) {
+    vu32 largest = codes[0] & 0x7F7F7F7F;
+    FX_UNROLL
+    for (int i = 1; i < FX_TILE / STEP; i++)
+        largest = maximum_bytes(largest, codes[i] & 0x7F7F7F7F);
+    const vu32 nan_bits = (largest + 0x01010101) & 0x80808080; /* NaN is magnitude 127 */
+    return mask_bits(equal_u32(nan_bits, splat_u32(0))) != (1u << FX_LANES) - 1;
+}
+
+/* `run` is FX_TILE, which stands for any longer one too, or half of it. */
+FX_INLINE bool look_up_fp8(fx_reader *reader, fx_scaled_tables *tables, fx_sink *sink, int run) {
+    if (run == FX_TILE && reader->scales.phase + FX_TILE > reader->tensor->run) return false;
     const float *scales = fx_tile_scales(reader);
-    fx_prefetch(reader, data, FX_TILE);
-    vu32 largest = splat_u32(0);
+    const fx_half_table *table[2];
     FX_UNROLL
     for (int r = 0; r < FX_TILE / run; r++) {
         const uint8_t slot = (uint8_t)(reader->scales.index + r);
-        fx_half_table *table = &tables->table[slot];
         uint32_t bits;
         memcpy(&bits, scales + r, sizeof bits);
         if (__builtin_expect(tables->scale_bits[slot] != bits || !bits, 0)) {
-            if (!tabulate_e4m3(scales[r], table)) return false;
+            if (!tabulate_e4m3(scales[r], &tables->table[slot])) return false;
             tables->scale_bits[slot] = bits;
         }
-        const vu32 low = load_window(table->low), high = load_window(table->high);
-        FX_UNROLL
-        for (int i = r * run; i < (r + 1) * run; i += STEP)
-            largest =
-                maximum_bytes(largest, look_up_e4m3(load_u32(data + i), low, high, out + 2 * i));
+        table[r] = &tables->table[slot];
     }
-    const vu32 nan_bits = (largest + 0x01010101) & 0x80808080; /* NaN is magnitude 127 */
-    if (mask_bits(equal_u32(nan_bits, splat_u32(0))) != (1u << FX_LANES) - 1) return false;
-    fx_advance_scales(reader);
+
+    const uint8_t *data = reader->row + reader->col;
+    fx_prefetch(reader, data, FX_TILE);
+    vu32 codes[FX_TILE / STEP];
+    FX_UNROLL
+    for (int i = 0; i < FX_TILE; i += STEP) codes[i / STEP] = load_u32(data + i);
+    if (has_nan(codes)) return false;
+    FX_UNROLL
+    for (int i = 0; i < FX_TILE; i += STEP)
+        emit_halves(sink, i,
+                    look_up_e4m3(codes[i / STEP], load_window(table[i / run]->low),
+                                 load_window(table[i / run]->high)));
+
+    if (run == FX_TILE)
+        fx_advance_scales(reader);
+    else
+        reader->scales.index += FX_TILE / run;
     reader->col += FX_TILE;
     return true;
 }
 
-static bool fp8_in_runs_of_128(fx_reader *reader, fx_scaled_tables *tables, uint8_t *out) {
-    return look_up_fp8(reader, tables, out, 128);
-}
-
-static bool fp8_in_long_runs(fx_reader *reader, fx_scaled_tables *tables, uint8_t *out) {
-    if (reader->scales.phase + FX_TILE > reader->tensor->run) return false;
-    return look_up_fp8(reader, tables, out, FX_TILE);
-}
+SHORT_CUT(fp8_in_runs_of_128, look_up_fp8, 128)
+SHORT_CUT(fp8_in_long_runs, look_up_fp8, FX_TILE)
 
 fx_short_cut *fx_open_short_cut(const fx_reader *reader, fx_format dtype,
                                 fx_scaled_tables *tables) {

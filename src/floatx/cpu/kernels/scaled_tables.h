@@ -6,7 +6,7 @@
 #ifndef FLOATX_SCALED_TABLES_H
 #define FLOATX_SCALED_TABLES_H
 
-#include "reader.h"
+#include "short_cut.h"
 
 typedef struct {
     uint8_t low[16], high[16];
@@ -18,10 +18,7 @@ typedef struct {
     uint32_t scale_bits[256];
 } fx_scaled_tables;
 
-/* Reads a whole tile to 16-bit values. If it returns false, the reader has not moved. */
-typedef bool fx_short_cut(fx_reader *reader, fx_scaled_tables *tables, uint8_t *out);
-
-/* Prepares `tables` and returns the short cut, or NULL if there is none for this reader. */
+/* Prepares `tables`, the context of the short cut, and returns that or NULL if there is none. */
 #define fx_open_short_cut FX_KERNEL(fx_open_short_cut)
 fx_short_cut *fx_open_short_cut(const fx_reader *reader, fx_format dtype, fx_scaled_tables *tables);
 

@@ -16,15 +16,6 @@ FX_ELEMENT_FORMATS(FX_DECLARE_DOT_FUNCTION) /* for readers whose scales are `fus
 /* Only a vector that is a whole cache line can be streamed on its own. */
 #define FX_STREAMS_VECTORS (FX_LANES == 16)
 
-/* Reads whole tiles and streams as many values to the aligned `lines`, running `lag` < FX_LANES
- * values behind: it begins with the last `lag` of `previous`, and returns its own last vector. */
-typedef vf32 fx_stream_function(fx_reader *reader, float *lines, vf32 previous, int lag,
-                                int64_t n_tiles);
-
-#define FX_DECLARE_STREAM_FUNCTION(name, ...) fx_stream_function FX_KERNEL(fx_stream_##name);
-FX_GGUF_FORMATS(FX_DECLARE_STREAM_FUNCTION)
-#undef FX_DECLARE_STREAM_FUNCTION
-
 typedef struct {
     enum { FX_TILE_SINK, FX_DOT_SINK, FX_STREAM_SINK } kind;
     float *out;
@@ -36,6 +27,7 @@ typedef struct {
 
 FX_INLINE fx_sink fx_tile_sink(float *out) { return (fx_sink){FX_TILE_SINK, .out = out}; }
 FX_INLINE fx_sink fx_dot_sink(const float *x) { return (fx_sink){FX_DOT_SINK, .x = x}; }
+/* Streams to the aligned `lines`, `lag` lanes behind: it begins with the last of `previous`. */
 FX_INLINE fx_sink fx_stream_sink(float *lines, vf32 previous, int lag) {
     return (fx_sink){FX_STREAM_SINK, .out = lines, .previous = previous,
                      .window = lane_numbers() + (uint32_t)(FX_LANES - lag)};

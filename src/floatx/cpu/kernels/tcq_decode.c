@@ -2,8 +2,14 @@
  *
  * Gathers are slow on most CPUs, and a codebook is too large for shuffles. But two neighbouring
  * states span only 2k + 6 bits, so one plain load from a table of pairs fetches both levels. */
-#include "reader.h"
+#include "short_cut.h"
 #include "tcq_group.h"
+
+FX_INLINE const uint8_t *next_blocks(const fx_reader *reader, int k) {
+    const uint8_t *block = reader->row + (uint64_t)reader->col / FX_TCQ_GROUP * FX_TCQ_BYTES(k);
+    fx_prefetch(reader, block, FX_TILE / FX_TCQ_GROUP * FX_TCQ_BYTES(k));
+    return block;
+}
 
 /* C[s[t]] for the 16 values from `first` on. Their states lie within one 64-bit word. */
 FX_INLINE void load_levels(const uint8_t *block, int k, const double *pairs, int first, vf32 *v) {
@@ -47,7 +53,7 @@ FX_INLINE vf32 load_signed(const uint8_t *block, int k, const double *pairs, vf3
  * go between the first one's passes. PIN holds the compiler to that order. */
 #define PIN(vector) __asm__ volatile("" : "+v"(vector))
 
-FX_INLINE void decode_two_groups(const uint8_t *block, int k, const double *pairs, float *out) {
+FX_INLINE void decode_two_groups(const uint8_t *block, int k, const double *pairs, fx_sink *sink) {
     const uint8_t *next = block + FX_TCQ_BYTES(k);
     const vf32 d = splat_f16(block), next_d = splat_f16(next);
     vf32 first[GROUP_VECTORS], second[GROUP_VECTORS];
@@ -63,7 +69,8 @@ FX_INLINE void decode_two_groups(const uint8_t *block, int k, const double *pair
         PIN(second[step / 4]);
     }
     finish_hadamard(first, fx_tcq_signs_a);
-    store_group(out, first);
+    FX_UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++) fx_emit(sink, i * FX_LANES, first[i]);
     FX_UNROLL
     for (int step = 0; step < 4 * GROUP_VECTORS; step++) {
         const int pass = step / GROUP_VECTORS, i = step % GROUP_VECTORS;
@@ -71,19 +78,38 @@ FX_INLINE void decode_two_groups(const uint8_t *block, int k, const double *pair
         PIN(second[i]);
     }
     finish_hadamard(second, fx_tcq_signs_a);
-    store_group(out + FX_TCQ_GROUP, second);
+    FX_UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++) fx_emit(sink, FX_TCQ_GROUP + i * FX_LANES, second[i]);
+}
+
+FX_INLINE void stream_tiles(fx_reader *reader, fx_writer *writer, int64_t n_tiles, int k) {
+    if (!fx_can_lend_stream(writer) || reader->tensor->parameter[FX_TCQ_ROTATED]) return;
+    fx_sink sink = fx_lend_stream(writer);
+    for (; n_tiles; n_tiles--, sink.out += FX_TILE, reader->col += FX_TILE)
+        decode_two_groups(next_blocks(reader, k), k, reader->tensor->side[FX_TCQ_PAIRS], &sink);
+    fx_return_stream(writer, &sink);
+}
+
+void FX_KERNEL(fx_stream_tcq3)(fx_reader *reader, fx_writer *writer, int64_t n_tiles,
+                               void *context) {
+    (void)context, stream_tiles(reader, writer, n_tiles, 3);
+}
+
+void FX_KERNEL(fx_stream_tcq2)(fx_reader *reader, fx_writer *writer, int64_t n_tiles,
+                               void *context) {
+    (void)context, stream_tiles(reader, writer, n_tiles, 2);
 }
 #endif
 
 FX_INLINE void decode_groups(fx_reader *reader, int n, float *out, int k) {
     const double *pairs = reader->tensor->side[FX_TCQ_PAIRS];
     const bool rotated = reader->tensor->parameter[FX_TCQ_ROTATED];
-    const uint8_t *block = reader->row + (uint64_t)reader->col / FX_TCQ_GROUP * FX_TCQ_BYTES(k);
-    fx_prefetch(reader, block, FX_TILE / FX_TCQ_GROUP * FX_TCQ_BYTES(k));
+    const uint8_t *block = next_blocks(reader, k);
 
 #if FX_LANES == 16
     if (n == 2 * FX_TCQ_GROUP && !rotated) {
-        decode_two_groups(block, k, pairs, out);
+        fx_sink sink = fx_tile_sink(out);
+        decode_two_groups(block, k, pairs, &sink);
         return;
     }
 #endif

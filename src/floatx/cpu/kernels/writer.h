@@ -73,6 +73,11 @@ FX_INLINE void fx_stream_stage(fx_writer *w, int n_bytes) {
     for (int i = -FX_LINE; i < 0; i += 4 * FX_LANES) store_u32(stage + i, load_u32(end + i));
 }
 
+FX_INLINE void fx_prefetch_output(const void *tile, int tile_bytes) {
+    for (int i = 0; i < tile_bytes; i += FX_LINE)
+        __builtin_prefetch((const void *)((uintptr_t)tile + FX_WRITE_AHEAD + i), 1);
+}
+
 /* Passes on the first n values of fx_next_output. */
 FX_INLINE void fx_write_output(fx_writer *w, int n) {
     const int n_bytes = n * fx_dtype_bytes(w->dtype);
@@ -80,8 +85,7 @@ FX_INLINE void fx_write_output(fx_writer *w, int n) {
         fx_stream_stage(w, n_bytes);
     } else {
         if (!fx_writes_directly(w)) memcpy(w->next, w->buffers->stage + FX_LINE, n_bytes);
-        for (int i = 0; i < FX_TILE * fx_dtype_bytes(w->dtype); i += FX_LINE)
-            __builtin_prefetch((const void *)((uintptr_t)w->next + FX_WRITE_AHEAD + i), 1);
+        fx_prefetch_output(w->next, FX_TILE * fx_dtype_bytes(w->dtype));
         w->next += n_bytes;
     }
 }
@@ -97,17 +101,19 @@ FX_INLINE void fx_write_tile(fx_writer *w, int n) {
     fx_write_output(w, n);
 }
 
-/* Whether a stream of float32 has reached a line's start, so that fx_stream_tiles can go on. */
-FX_INLINE bool fx_streams_lines(const fx_writer *w) {
-    return (uintptr_t)w->next % FX_LINE == 0 && w->n_waiting % 4 == 0;
+/* Whether a kernel may stream from its registers, between fx_lend_stream and fx_return_stream. */
+FX_INLINE bool fx_can_lend_stream(const fx_writer *w) {
+    return FX_STREAMS_VECTORS && w->stream && (uintptr_t)w->next % FX_LINE == 0 &&
+           w->n_waiting % 4 == 0;
 }
 
-FX_INLINE void fx_stream_tiles(fx_writer *w, fx_stream_function *stream, fx_reader *reader,
-                               int64_t n_tiles) {
-    float *last_line = (float *)w->buffers->stage;
-    store_f32(last_line, stream(reader, (float *)w->next, load_f32(last_line),
-                                (int)w->n_waiting / 4, n_tiles));
-    w->next += n_tiles * FX_TILE * 4;
+FX_INLINE fx_sink fx_lend_stream(const fx_writer *w) {
+    return fx_stream_sink((float *)w->next, load_f32(w->buffers->stage), (int)w->n_waiting / 4);
+}
+
+FX_INLINE void fx_return_stream(fx_writer *w, const fx_sink *sink) {
+    w->next = (uint8_t *)sink->out;
+    store_f32(w->buffers->stage, sink->previous);
 }
 
 FX_INLINE void fx_close_writer(fx_writer *w) {

@@ -4,7 +4,7 @@
  *     spread_nibbles(p)              the nibbles at p, low one first, one to a byte
  *     gather_windows(p, offset)      window w from p[w] + offset
  *     join_bytes(low, high)          the halves low + 256 * high, in the ISA's own order
- *     store_halves(p, halves)        the same, in the order of the bytes that they came from
+ *     in_order(halves)               the same, in the order of the bytes that they came from
  */
 #ifndef FLOATX_SIMD_HALVES_H
 #define FLOATX_SIMD_HALVES_H
@@ -13,7 +13,7 @@
 
 typedef uint16_t vu16 __attribute__((vector_size(4 * FX_LANES)));
 
-/* From the first eight bytes of each window, and from the last eight. */
+/* Until put in order: from the first eight bytes of each window, and from the last eight. */
 typedef struct {
     vu16 front, back;
 } fx_halves;
@@ -35,11 +35,11 @@ FX_INLINE fx_halves join_bytes(vu32 low, vu32 high) {
     return (fx_halves){(vu16)_mm512_unpacklo_epi8(raw(low), raw(high)),
                        (vu16)_mm512_unpackhi_epi8(raw(low), raw(high))};
 }
-FX_INLINE void store_halves(uint8_t *p, fx_halves x) {
+FX_INLINE fx_halves in_order(fx_halves x) {
     const __m512i front = (__m512i)x.front, back = (__m512i)x.back,
                   order = {0, 1, 8, 9, 2, 3, 10, 11};
-    _mm512_storeu_si512(p, _mm512_permutex2var_epi64(front, order, back));
-    _mm512_storeu_si512(p + 64, _mm512_permutex2var_epi64(front, order + 4, back));
+    return (fx_halves){(vu16)_mm512_permutex2var_epi64(front, order, back),
+                       (vu16)_mm512_permutex2var_epi64(front, order + 4, back)};
 }
 
 #elif FX_LANES == 8
@@ -54,9 +54,10 @@ FX_INLINE fx_halves join_bytes(vu32 low, vu32 high) {
     return (fx_halves){(vu16)_mm256_unpacklo_epi8(raw(low), raw(high)),
                        (vu16)_mm256_unpackhi_epi8(raw(low), raw(high))};
 }
-FX_INLINE void store_halves(uint8_t *p, fx_halves x) {
-    store_u32(p, (vu32)_mm256_permute2x128_si256((__m256i)x.front, (__m256i)x.back, 0x20));
-    store_u32(p + 32, (vu32)_mm256_permute2x128_si256((__m256i)x.front, (__m256i)x.back, 0x31));
+FX_INLINE fx_halves in_order(fx_halves x) {
+    const __m256i front = (__m256i)x.front, back = (__m256i)x.back;
+    return (fx_halves){(vu16)_mm256_permute2x128_si256(front, back, 0x20),
+                       (vu16)_mm256_permute2x128_si256(front, back, 0x31)};
 }
 
 #elif FX_LANES == 4
@@ -70,10 +71,7 @@ FX_INLINE vu32 gather_windows(const uint8_t *const p[1], int offset) {
 FX_INLINE fx_halves join_bytes(vu32 low, vu32 high) {
     return (fx_halves){(vu16)vzip1q_u8(raw(low), raw(high)), (vu16)vzip2q_u8(raw(low), raw(high))};
 }
-FX_INLINE void store_halves(uint8_t *p, fx_halves x) {
-    store_u32(p, (vu32)x.front);
-    store_u32(p + 16, (vu32)x.back);
-}
+FX_INLINE fx_halves in_order(fx_halves x) { return x; }
 
 #endif
 
