@@ -4,7 +4,7 @@ cdef extern from "floatx/linear.h" nogil:
 
 
 # From here on, BLAS on decoded panels wins: with float32 activations, and with int8 ones.
-LINEAR_PANEL_ROWS = (24, 96)
+LINEAR_PANEL_ROWS = (64, 192)
 
 
 def linear(Tensor x not None, Tensor weights not None, out, bint int8, int threads):
