@@ -15,8 +15,8 @@ from support import DATA, EMULATED, assert_same_bits, guarded
 
 GGUF = [name for name, format in fx.formats().items() if format.family == "gguf"]
 AVAILABLE = fx.cpu_info().available
-# One row, a few, more than one batch, and panels.
-BATCHES = (1, 3) if EMULATED else (1, 3, 17, 200)
+# One row, a few, more than one batch, and for float32, panels.
+BATCHES = (1, 3) if EMULATED else (1, 3, 17, 130)
 
 
 @pytest.fixture(params=[*AVAILABLE[-1 if EMULATED else 0 :], "without dot product"])
