@@ -36,7 +36,7 @@ def dequantize(
         raise TypeError(f"dequantize takes no {extra}= with a QArray, which describes itself")
     if round_operands and q._format.family != "element":
         raise ValueError(f"round_operands is for element formats, not {q.format}")
-    output = Output(out, q._shape, dtype, q._arrays())
+    output = Output(out, q._shape, dtype, [q._array] if out is None else q._arrays())
     return q._decode(None, output, threads, round_operands).result(q._model)
 
 

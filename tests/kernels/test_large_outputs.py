@@ -38,15 +38,15 @@ def assert_streams(q, expected, threads_at_offset):
         assert (room[:start] == 0xA5).all() and (room[start + expected.nbytes :] == 0xA5).all()
 
 
-@pytest.mark.skipif(EMULATED, reason="only AVX-512 streams blocks from its registers")
+@pytest.mark.skipif(EMULATED, reason="large")
 @pytest.mark.parametrize(
     "name", [n for n, f in fx.formats().items() if f.family in ("gguf", "trellis")]
 )
-def test_blocks_streaming_at_any_alignment(name, rng):
+def test_blocks_streaming_at_any_alignment(isa, name, rng):
     case = sample(name, 8, whole_blocks(name, 2080), rng)
     rows = rng.integers(0, 8, 1024)
     q = fx.QArray(case.q.data[rows], name, codebook=case.q.codebook)
-    assert_streams(q, case.expected[rows], [(0, 1), (4 * rng.integers(1, 16), 2), (61, 1)])
+    assert_streams(q, case.expected[rows], [(0, 1), (4 * rng.integers(1, 9), 2), (40, 1), (61, 1)])
 
 
 @pytest.mark.parametrize(
@@ -65,4 +65,6 @@ def test_scaled_tables_streaming_at_any_alignment(isa, element, block, rng):
         scale[rng.random(scale.shape) < 0.05] = 1e-38
     q = fx.QArray(data, element, scale=scale, block=(1, block))
     expected = rounded(code_values(data, element) * expanded(scale, (1, block), shape), "bfloat16")
-    assert_streams(q, expected, [(20, 1)] if EMULATED else [(0, 1), (20, 2), (2, 1), (63, 1)])
+    assert_streams(
+        q, expected, [(20, 1)] if EMULATED else [(0, 1), (20, 2), (32, 1), (44, 1), (2, 1), (63, 1)]
+    )

@@ -16,10 +16,12 @@ FX_INLINE void prefetch_row(const fx_tensor *tensor, int64_t number) {
 
 #define STREAM_FUNCTION(name, ...) [FX_##name] = FX_KERNEL(fx_stream_##name),
 static fx_short_cut *const stream_functions[FX_FORMAT_COUNT] = {
+    [FX_float32] = NULL,
 #if FX_STREAMS_VECTORS
-    FX_GGUF_FORMATS(STREAM_FUNCTION) FX_TRELLIS_FORMATS(STREAM_FUNCTION)
-#else
-    NULL
+    FX_GGUF_FORMATS(STREAM_FUNCTION)
+#endif
+#if FX_LANES == 16
+        FX_TRELLIS_FORMATS(STREAM_FUNCTION)
 #endif
 };
 

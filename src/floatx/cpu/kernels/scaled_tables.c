@@ -48,7 +48,7 @@ FX_INLINE void look_up_tiles(look_up *tile, int run, fx_reader *reader, fx_write
     }
     fx_writer w = *writer;
     w.dtype = FX_bfloat16; /* only its size matters */
-    for (; n_tiles; n_tiles--) {
+    for (; n_tiles && !fx_can_lend_stream(&w); n_tiles--) {
         fx_sink sink = fx_tile_sink((float *)fx_next_output(&w));
         if (!tile(reader, tables, &sink, run)) break;
         fx_write_output(&w, FX_TILE);
@@ -142,11 +142,11 @@ FX_INLINE fx_halves look_up_e4m3(vu32 codes, vu32 low, vu32 high) {
     return (fx_halves){base.front + (step.front << 4), base.back + (step.back << 4)};
 }
 
-FX_INLINE bool has_nan(const vu32 codes[FX_TILE / STEP]) {
-    vu32 largest = codes[0] & 0x7F7F7F7F;
+FX_INLINE bool has_nan(const uint8_t *tile) {
+    vu32 largest = load_u32(tile) & 0x7F7F7F7F;
     FX_UNROLL
-    for (int i = 1; i < FX_TILE / STEP; i++)
-        largest = maximum_bytes(largest, codes[i] & 0x7F7F7F7F);
+    for (int i = STEP; i < FX_TILE; i += STEP)
+        largest = maximum_bytes(largest, load_u32(tile + i) & 0x7F7F7F7F);
     const vu32 nan_bits = (largest + 0x01010101) & 0x80808080; /* NaN is magnitude 127 */
     return mask_bits(equal_u32(nan_bits, splat_u32(0))) != (1u << FX_LANES) - 1;
 }
@@ -170,15 +170,14 @@ FX_INLINE bool look_up_fp8(fx_reader *reader, fx_scaled_tables *tables, fx_sink 
 
     const uint8_t *data = reader->row + reader->col;
     fx_prefetch(reader, data, FX_TILE);
-    vu32 codes[FX_TILE / STEP];
+    if (has_nan(data)) return false;
     FX_UNROLL
-    for (int i = 0; i < FX_TILE; i += STEP) codes[i / STEP] = load_u32(data + i);
-    if (has_nan(codes)) return false;
-    FX_UNROLL
-    for (int i = 0; i < FX_TILE; i += STEP)
-        emit_halves(sink, i,
-                    look_up_e4m3(codes[i / STEP], load_window(table[i / run]->low),
-                                 load_window(table[i / run]->high)));
+    for (int r = 0; r < FX_TILE / run; r++) {
+        const vu32 low = load_window(table[r]->low), high = load_window(table[r]->high);
+        FX_UNROLL
+        for (int i = r * run; i < (r + 1) * run; i += STEP)
+            emit_halves(sink, i, look_up_e4m3(load_u32(data + i), low, high));
+    }
 
     if (run == FX_TILE)
         fx_advance_scales(reader);

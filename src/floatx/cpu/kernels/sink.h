@@ -13,8 +13,8 @@ FX_GGUF_FORMATS(FX_DECLARE_DOT_FUNCTION)
 FX_ELEMENT_FORMATS(FX_DECLARE_DOT_FUNCTION) /* for readers whose scales are `fused` */
 #undef FX_DECLARE_DOT_FUNCTION
 
-/* Only a vector that is a whole cache line can be streamed on its own. */
-#define FX_STREAMS_VECTORS (FX_LANES == 16)
+/* Only x86 has streaming stores. */
+#define FX_STREAMS_VECTORS (FX_LANES >= 8)
 
 typedef struct {
     enum { FX_TILE_SINK, FX_DOT_SINK, FX_STREAM_SINK } kind;
@@ -22,7 +22,7 @@ typedef struct {
     const float *x;
     vf32 sums[4]; /* taking turns, to hide the latency of the additions */
     vf32 previous;
-    vu32 window; /* the lanes of (previous, values) that make a line */
+    vu32 window; /* the lanes of (previous, values) that are stored */
 } fx_sink;
 
 FX_INLINE fx_sink fx_tile_sink(float *out) { return (fx_sink){FX_TILE_SINK, .out = out}; }

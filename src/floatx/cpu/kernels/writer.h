@@ -103,17 +103,26 @@ FX_INLINE void fx_write_tile(fx_writer *w, int n) {
 
 /* Whether a kernel may stream from its registers, between fx_lend_stream and fx_return_stream. */
 FX_INLINE bool fx_can_lend_stream(const fx_writer *w) {
-    return FX_STREAMS_VECTORS && w->stream && (uintptr_t)w->next % FX_LINE == 0 &&
+    return FX_STREAMS_VECTORS && w->stream && (uintptr_t)w->next % sizeof(vf32) == 0 &&
            w->n_waiting % 4 == 0;
 }
 
 FX_INLINE fx_sink fx_lend_stream(const fx_writer *w) {
-    return fx_stream_sink((float *)w->next, load_f32(w->buffers->stage), (int)w->n_waiting / 4);
+    const float *stage = (const float *)(w->buffers->stage + FX_LINE);
+    const int lag = (int)w->n_waiting / 4;
+    if (FX_LANES == 16 || lag < FX_LANES)
+        return fx_stream_sink((float *)w->next, load_f32(stage - FX_LANES), lag);
+    /* More than a vector is waiting. */
+    fx_sink sink = fx_stream_sink((float *)w->next, load_f32(stage - 2 * FX_LANES), lag - FX_LANES);
+    fx_emit(&sink, 0, load_f32(stage - FX_LANES));
+    sink.out += FX_LANES;
+    return sink;
 }
 
 FX_INLINE void fx_return_stream(fx_writer *w, const fx_sink *sink) {
     w->next = (uint8_t *)sink->out;
-    store_f32(w->buffers->stage, sink->previous);
+    w->n_waiting %= sizeof(vf32);
+    store_f32(w->buffers->stage + FX_LINE - sizeof(vf32), sink->previous);
 }
 
 FX_INLINE void fx_close_writer(fx_writer *w) {

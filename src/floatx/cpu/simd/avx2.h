@@ -104,6 +104,11 @@ FX_INLINE void stream_line(void *to, const void *from) {
     _mm256_stream_si256(to, raw(load_u32(from)));
     _mm256_stream_si256((__m256i *)to + 1, raw(load_u32((const uint8_t *)from + 32)));
 }
+/* Streams the lanes that `window` picks from the 16 of a and b. */
+FX_INLINE void stream_window(float *to, vf32 a, vf32 b, vu32 window) {
+    _mm256_stream_ps(
+        to, _mm256_blendv_ps(permute(a, window), permute(b, window), (vf32)(window << 28)));
+}
 FX_INLINE void stream_fence(void) { _mm_sfence(); }
 
 FX_INLINE vf32 lookup_f32(const float table[16], vu32 index) {
