@@ -36,7 +36,7 @@ fx_cpu fx_describe_x86(const fx_cpuid *id) {
     cpu.dot_product = avx512 && has_all(id->leaf7_ecx, LEAF7_VNNI);
 
     /* Zen 5 EPYC. Inherited from GPTQModel, whose wide gathers lost to its narrow ones there. Our
-     * kernels have no gathers and gain nothing by it; docs/performance.md has the figures. */
+     * kernels have no gathers and have not been measured on that chip. */
     cpu.fp8_to_bf16_prefers_avx2 =
         avx512 && !strcmp(cpu.vendor, "AuthenticAMD") && cpu.family == 26 && cpu.model == 2;
     return cpu;
