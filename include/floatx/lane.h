@@ -57,7 +57,6 @@ FX_INLINE vu32 to_f16(vf32 x) {
 /* ---- Arithmetic ---- */
 
 FX_INLINE vf32 fmadd(vf32 a, vf32 b, vf32 c) { return __builtin_fmaf(a, b, c); }
-FX_INLINE vf32 square_root(vf32 x) { return __builtin_sqrtf(x); }
 /* ISAs differ on NaN, and on which of two zeros comes back. */
 FX_INLINE vf32 minimum(vf32 a, vf32 b) { return a < b ? a : b; }
 FX_INLINE vf32 maximum(vf32 a, vf32 b) { return a > b ? a : b; }

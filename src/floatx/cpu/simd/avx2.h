@@ -24,7 +24,6 @@ FX_INLINE vf32 from_f16(vu32 half) { return _mm256_cvtph_ps(pack_to_u16(half)); 
 FX_INLINE vu32 to_f16(vf32 x) { return (vu32)_mm256_cvtepu16_epi32(_mm256_cvtps_ph(x, 0)); }
 
 FX_INLINE vf32 fmadd(vf32 a, vf32 b, vf32 c) { return _mm256_fmadd_ps(a, b, c); }
-FX_INLINE vf32 square_root(vf32 x) { return _mm256_sqrt_ps(x); }
 FX_INLINE vf32 minimum(vf32 a, vf32 b) { return _mm256_min_ps(a, b); }
 FX_INLINE vf32 maximum(vf32 a, vf32 b) { return _mm256_max_ps(a, b); }
 FX_INLINE vi32 minimum_i32(vi32 a, vi32 b) {

@@ -26,7 +26,6 @@ FX_INLINE vf32 from_f16(vu32 half) { return vcvt_f32_f16((float16x4_t)vmovn_u32(
 FX_INLINE vu32 to_f16(vf32 x) { return vmovl_u16((uint16x4_t)vcvt_f16_f32(x)); }
 
 FX_INLINE vf32 fmadd(vf32 a, vf32 b, vf32 c) { return vfmaq_f32(c, a, b); }
-FX_INLINE vf32 square_root(vf32 x) { return vsqrtq_f32(x); }
 FX_INLINE vf32 minimum(vf32 a, vf32 b) { return vminq_f32(a, b); }
 FX_INLINE vf32 maximum(vf32 a, vf32 b) { return vmaxq_f32(a, b); }
 FX_INLINE vi32 minimum_i32(vi32 a, vi32 b) { return vminq_s32(a, b); }
