@@ -24,10 +24,11 @@ if(FLOATX_WERROR)
   list(APPEND c_options -Werror)
 endif()
 
-# The library is built for the baseline CPU. Only kernels/ sees wider instructions: it is compiled
-# once per ISA, and dispatch.c picks among the copies at run time.
-file(GLOB library_sources CONFIGURE_DEPENDS src/floatx/cpu/*.c)
-file(GLOB kernel_sources CONFIGURE_DEPENDS src/floatx/cpu/kernels/*.c)
+# runtime/ and each verb's plan.c are built for the baseline CPU. Only the rest sees wider
+# instructions: it is compiled once per ISA, and dispatch.c picks among the copies at run time.
+file(GLOB library_sources CONFIGURE_DEPENDS src/floatx/cpu/runtime/*.c src/floatx/cpu/ops/*/plan.c)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/floatx/cpu/*.c)
+list(REMOVE_ITEM kernel_sources ${library_sources})
 add_library(floatx STATIC ${library_sources})
 target_compile_options(floatx PRIVATE ${c_options})
 target_link_libraries(floatx PUBLIC Threads::Threads $<$<BOOL:${UNIX}>:m>)
@@ -41,7 +42,7 @@ endfunction()
 
 # The int8 products once more, for CPUs that add a dot-product instruction to that ISA.
 function(add_dot_product isa)
-  add_library(kernels_dot OBJECT src/floatx/cpu/kernels/linear_int8.c)
+  add_library(kernels_dot OBJECT src/floatx/cpu/ops/linear/int8.c)
   target_compile_definitions(kernels_dot PRIVATE FX_ISA=${isa} FX_DOT_PRODUCT)
   target_compile_options(kernels_dot PRIVATE ${c_options} ${ARGN})
   target_sources(floatx PRIVATE $<TARGET_OBJECTS:kernels_dot>)
@@ -62,8 +63,8 @@ elseif(TARGET_IS_AARCH64)
   add_dot_product(neon -march=armv8.2-a+dotprod)
 endif()
 
-function(add_cython_module name)
-  set(source ${CMAKE_CURRENT_SOURCE_DIR}/src/floatx/${name}.pyx)
+function(add_cython_module package name)
+  set(source ${CMAKE_CURRENT_SOURCE_DIR}/src/${package}/${name}.pyx)
   add_custom_command(
     OUTPUT ${name}.c
     COMMAND Python::Interpreter -m cython -M -I ${CMAKE_CURRENT_SOURCE_DIR}/src ${source} -o ${name}.c
@@ -74,10 +75,11 @@ function(add_cython_module name)
     set(stable_abi USE_SABI ${SKBUILD_SABI_VERSION})
   endif()
   python_add_library(${name} MODULE WITH_SOABI ${stable_abi} ${CMAKE_CURRENT_BINARY_DIR}/${name}.c)
-  install(TARGETS ${name} DESTINATION floatx)
+  install(TARGETS ${name} DESTINATION ${package})
 endfunction()
 
-add_cython_module(_dlpack)
-add_cython_module(_cpu)
+add_cython_module(floatx/_registry table)
+add_cython_module(floatx/_interop dlpack)
+add_cython_module(floatx _cpu)
 target_link_libraries(_cpu PRIVATE floatx)
 install(DIRECTORY include DESTINATION floatx)

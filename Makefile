@@ -19,6 +19,7 @@ lint: .venv/floatx .venv/group-lint
 	$(BIN)/ruff format --check
 	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint $(filter %.pyx %.pxd %.pxi,$(SOURCES))
 	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
+	PYTHONPATH=src $(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 # SUITES=gguf runs one suite.
@@ -33,9 +34,9 @@ gpu-check:
 # Retrains the default trellis codebooks. They are frozen, so the files must come out unchanged.
 codebooks: .venv/floatx
 	for name in tcq3 tcq2; do \
-	    $(BIN)/python -c "import floatx; floatx.tcq.train(format='$$name').levels.tofile('src/floatx/codebooks/$$name.f32')" || exit; \
+	    $(BIN)/python -c "import floatx; floatx.tcq.train(format='$$name').levels.tofile('src/floatx/_qarray/codebooks/$$name.f32')" || exit; \
 	done
-	git diff --exit-code --stat src/floatx/codebooks
+	git diff --exit-code --stat src/floatx/_qarray/codebooks
 
 clean:
 	rm -rf .venv build

@@ -12,7 +12,9 @@ import ml_dtypes
 import numpy as np
 
 import floatx as fx
-from floatx.checkpoint._packed import PackedArray
+from floatx._qarray.qarray import values_of, wrap
+from floatx._qarray.values import rebuild
+from floatx._registry.formats import REGISTRY
 
 from . import tcq_gpu
 from .blocks import matrix
@@ -27,7 +29,7 @@ CHECKED_ROWS = 32
 def decode(shape: Shape = (16384, 16384)) -> Iterator[Result]:
     """To bfloat16, counting the bytes read and written."""
     out = cupy.empty(shape, np.uint16).view(ml_dtypes.bfloat16)
-    for name, format in fx.formats().items():
+    for name, format in REGISTRY.items():
         if format.family == "dense" or name.startswith("turbo"):
             continue
         q = _weights(name, shape)
@@ -35,7 +37,7 @@ def decode(shape: Shape = (16384, 16384)) -> Iterator[Result]:
         run = functools.partial(fx.dequantize, on_gpu, out=out)
         first_rows = run().view(np.uint16)[:CHECKED_ROWS].get()
         assert_same_bits(first_rows, fx.dequantize(q[:CHECKED_ROWS], dtype="bfloat16"))
-        is_headline = name in PACKED_TABLES or format._kernel.startswith(("float8", "float4"))
+        is_headline = name in PACKED_TABLES or format.kernel.startswith(("float8", "float4"))
         target = 0.8 if is_headline else 0.7
         yield _beside_a_copy(f"{name} to bfloat16", run, q.nbytes + out.nbytes, out, target)
 
@@ -109,7 +111,7 @@ def _recorded(run: Callable[[], object], calls: int) -> Callable[[], None]:
 
 def _weights(name: str, shape: Shape) -> fx.QArray:
     """On the CPU. Element formats have the scales that checkpoints usually give them."""
-    format, (rows, cols) = fx.formats()[name], shape
+    format, (rows, cols) = REGISTRY[name], shape
     if format.family == "gguf":
         return fx.QArray(matrix(name, shape), name)
     if format.family == "checkpoint":
@@ -117,9 +119,9 @@ def _weights(name: str, shape: Shape) -> fx.QArray:
     x = np.random.default_rng(0).standard_normal((min(rows, 128), cols), np.float32)
     if name == "float8_e8m0fnu":
         x = abs(x)
-    takes_block = format.family == "element" and not format._scale_dtype and "e8m0" not in name
+    takes_block = format.family == "element" and not format.scale_dtype and "e8m0" not in name
     band = fx.quantize(x, name, block=(128, 128) if takes_block else None)
-    options = band._options() | {"shape": shape}
+    options = values_of(band).options() | {"shape": shape}
     for key in options.keys() & {"scale", "bias"}:
         options[key] = np.tile(options[key], (rows // len(x), 1))
     return fx.QArray(np.tile(band.data, (rows // len(x), 1)), name, **options)
@@ -152,7 +154,7 @@ def _packed(name: str, rows: int, cols: int) -> fx.QArray:
     else:
         data = codes(cols, rows // 2, dtype=np.uint8)
         parts = {"scale": scales(cols, rows // 32, dtype=ml_dtypes.float8_e8m0fnu)}
-    return PackedArray(data, name, shape=(rows, cols), **parts)
+    return wrap(rebuild(data, name, shape=(rows, cols), **parts))
 
 
 CASES = [decode, linear, tcq]

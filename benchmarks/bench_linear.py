@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 import floatx as fx
 
 from . import ggml
-from .blocks import matrix
+from .blocks import matrix, packed_integers
 from .harness import Result, race
 
 SHAPE = (4096, 4096)
@@ -29,6 +29,8 @@ INT8_TARGETS = {
     "iq3_k": ("q4_k", 0.6),
     "iq4_k": ("q4_k", 0.8),
 }
+
+WIDTH_TARGETS = {64: 0.4, 128: 0.55, 384: 0.8, 576: 0.8}
 
 rng = np.random.default_rng(0)
 
@@ -91,4 +93,45 @@ def float32() -> Iterator[Result]:
             yield Result(f"{q.format}, float32, {n_rows} x 4096", speeds, targets)
 
 
-CASES = (int8, float32)
+def repacked() -> Iterator[Result]:
+    """Formats that are not GGUF's, against our own Q4_0."""
+    x, values = rng.normal(size=SHAPE[1]).astype(np.float32), rng.standard_normal(SHAPE, np.float32)
+    peer = partial(
+        fx.linear, x, fx.QArray(matrix("q4_0", SHAPE), "q4_0"), activations="int8", threads=1
+    )
+    weights = {
+        "repacked gptq": fx.repack(packed_integers("gptq", SHAPE)),
+        "repacked gptq, activation order": fx.repack(packed_integers("gptq", SHAPE, shuffled=True)),
+        "repacked awq": fx.repack(packed_integers("awq", SHAPE)),
+        **{name: fx.quantize(values, name) for name in ("mxfp4", "nvfp4", "rowwise4", "rowwise8")},
+        "int8": fx.quantize(values, "int8", block=-1),
+    }
+    for name, q in weights.items():
+        ours = partial(fx.linear, x, q, activations="int8", threads=1)
+        assert_close(ours(), x, q, 0.02)
+        speeds = race(np.prod(SHAPE), {"floatx": ours, "our q4_0": peer}, 21, calls=3)
+        yield Result(
+            f"{name}, int8, 1 row", speeds, {"our q4_0": 0.8} if "repacked" in name else {}
+        )
+
+
+def widths() -> Iterator[Result]:
+    """As many weights in short rows as in rows of 4096."""
+
+    def product(name: str, width: int, activations: str) -> Callable[[], np.ndarray]:
+        q = fx.QArray(matrix(name, (np.prod(SHAPE) // width, width)), name)
+        x = rng.normal(size=width).astype(np.float32)
+        run = partial(fx.linear, x, q, activations=activations, threads=1)
+        assert_close(run(), x, q, 0.02)
+        return run
+
+    for name, activations in (("q4_0", "int8"), ("q8_0", "int8"), ("q4_0", "float32")):
+        wide = product(name, SHAPE[1], activations)
+        for width, target in WIDTH_TARGETS.items():
+            contenders = {"floatx": product(name, width, activations), "width 4096": wide}
+            speeds = race(np.prod(SHAPE), contenders, 21, calls=3)
+            targets = {"width 4096": target} if activations == "int8" else {}
+            yield Result(f"{name}, {activations}, 1 row, width {width}", speeds, targets)
+
+
+CASES = (int8, float32, repacked, widths)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-import floatx as fx
+from floatx._registry.formats import REGISTRY
 
 _CONVERT_ROW = CFUNCTYPE(None, c_void_p, c_void_p, c_int64)
 
@@ -38,7 +38,7 @@ def library(name: str) -> ctypes.CDLL:
 
 
 def type_id(format: str) -> int:
-    return fx.formats()[format]._gguf_type
+    return REGISTRY[format].gguf_type
 
 
 def cpu_traits(type_number: int) -> CpuTraits:
@@ -60,7 +60,7 @@ def decoder(format: str, data: np.ndarray, out: np.ndarray) -> Callable[[], None
 
 def quantize(x: np.ndarray, format: str, importance: np.ndarray | None = None) -> np.ndarray:
     """ggml's encoding of a contiguous float32 matrix."""
-    out = np.zeros((len(x), fx.formats()[format]._row_bytes(x.shape[1])), np.uint8)
+    out = np.zeros((len(x), REGISTRY[format].row_bytes(x.shape[1])), np.uint8)
     encode = library("ggml-base").ggml_quantize_chunk
     encode.argtypes = (c_int, c_void_p, c_void_p, c_int64, c_int64, c_int64, c_void_p)
     weights = None if importance is None else importance.ctypes.data

@@ -1,7 +1,7 @@
 /* What the two published GPU encoders of the trellis formats have in common. They are written from
  * their descriptions, to be raced, and use ordinary floats. FX_K is the number of bits. */
-#include "floatx/tcq.h"
-#include "ptx.cuh"
+#include "floatx/formats/trellis.h"
+#include "lanes/ptx.cuh"
 
 enum { K = FX_K, STATES = FX_TCQ_STATES(K), STRING_BITS = 6 + FX_TCQ_GROUP * K };
 enum { STRING_BYTES = FX_CEIL_DIV(STRING_BITS, 8), LEADING_SYMBOLS = 6 / K };

@@ -8,6 +8,7 @@ import cupy
 import numpy as np
 
 import floatx as fx
+from floatx._registry.formats import REGISTRY
 
 HERE, PACKAGE = Path(__file__).parent, Path(fx.__file__).parent
 Encoder = Callable[[], Any]
@@ -35,7 +36,7 @@ def warp_per_group(x: Any, name: str) -> Encoder:
 
 
 def _blocks(x: Any, name: str) -> Any:
-    return cupy.zeros((len(x), fx.formats()[name]._unit_bytes), np.uint8)
+    return cupy.zeros((len(x), REGISTRY[name].block_bytes), np.uint8)
 
 
 def _kernel(file: str, name: str) -> Any:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-import floatx as fx
+from floatx._registry.formats import REGISTRY
 
 FAMILIES = ("element", "gguf", "trellis", "rowwise", "checkpoint", "dense")
 HEAD = "| Name | Family | Bits a value | Block | Bytes added to a row | GGUF type | Encodes |\n"
@@ -11,11 +11,11 @@ HEAD = "| Name | Family | Bits a value | Block | Bytes added to a row | GGUF typ
 
 def table() -> str:
     lines = [HEAD, "|---" * 7 + "|\n"]
-    for f in sorted(fx.formats().values(), key=lambda f: (FAMILIES.index(f.family), f.name)):
-        gguf_type = "" if f._gguf_type is None else f._gguf_type
+    for f in sorted(REGISTRY.values(), key=lambda f: (FAMILIES.index(f.family), f.name)):
+        gguf_type = "" if f.gguf_type is None else f.gguf_type
         sizes = ("varies", "") if f.family == "checkpoint" else (f"{f.bits:.4g}", f.block)
-        encodes = "yes" if "quantize" in f.verbs else ""
-        cells = (f"`{f.name}`", f.family, *sizes, f._row_extra_bytes or "", gguf_type, encodes)
+        encodes = "yes" if f.encodes_on else ""
+        cells = (f"`{f.name}`", f.family, *sizes, f.row_extra_bytes or "", gguf_type, encodes)
         lines.append(f"| {' | '.join(map(str, cells))} |\n")
     return "".join(lines)
 

@@ -1,25 +1,55 @@
-"""Decode, encode and compute on low-bit tensors at the speed of memory."""
+"""Decode, encode and compute on low-bit tensors."""
+
+import importlib as _importlib
+import typing as _typing
 
 from . import tcq
-from ._decode import dequantize, get_rows
-from ._embedding_bag import embedding_bag
-from ._encode import quantize
-from ._errors import FormatError
-from ._formats import Format, formats
-from ._linear import linear
-from ._qarray import QArray
-from ._runtime import CpuInfo, cpu_info
-from ._set_rows import set_rows
-from ._zeros import zeros
-from .checkpoint import convert, load, save
+from ._base.errors import FormatError
+from ._base.version import __version__ as __version__
+from ._interop.runtime import CpuInfo, cpu_info
+from ._ops.decode import dequantize, get_rows
+from ._ops.embedding_bag.verb import embedding_bag
+from ._ops.linear import linear
+from ._ops.quantize.verb import quantize
+from ._ops.repack import repack
+from ._ops.set_rows import set_rows
+from ._ops.zeros import zeros
+from ._qarray.qarray import QArray
+from ._registry.formats import Format, formats
 
-__version__ = "0.1.0"
+# What files need is imported on first use, to keep `import floatx` quick.
+_LAZY = {
+    "Checkpoint": ".checkpoint.load",
+    "Summary": ".checkpoint.convert.summary",
+    "convert": "._convert",
+    "load": ".checkpoint.load",
+    "save": ".checkpoint.save",
+}
+
+if _typing.TYPE_CHECKING:
+    from ._convert import convert
+    from .checkpoint.convert.summary import Summary
+    from .checkpoint.load import Checkpoint, load
+    from .checkpoint.save import save
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'floatx' has no attribute {name!r}")
+        globals()[name] = value = getattr(_importlib.import_module(_LAZY[name], __name__), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})
+
 
 __all__ = [
+    "Checkpoint",
     "CpuInfo",
     "Format",
     "FormatError",
     "QArray",
+    "Summary",
     "convert",
     "cpu_info",
     "dequantize",
@@ -29,6 +59,7 @@ __all__ = [
     "linear",
     "load",
     "quantize",
+    "repack",
     "save",
     "set_rows",
     "tcq",

@@ -1,13 +1,11 @@
 from typing import Any
 
-from ._arrays import Array
-from ._bags import Bags
-from ._layout import Layout
+from ._base.arrays import Array
+from ._base.backend import Bags
+from ._base.layout import Layout
 
-FORMATS: tuple[dict[str, Any], ...]
-ISAS: tuple[str, ...]
-MAX_AXES: int
-SCALE_RULES: dict[str, str]
+# _base.backend.Backend
+
 LINEAR_PANEL_ROWS: tuple[int, int]
 
 class Tensor:
@@ -23,8 +21,42 @@ def decode(
     fresh: bool,
     threads: int,
 ) -> None: ...
-def decode_transposed(tensor: Tensor, out: Array, dtype: str, threads: int) -> None: ...
 def linear(x: Tensor, weights: Tensor, out: Array, int8: bool, threads: int) -> None: ...
+def embedding_bag(
+    table: Tensor,
+    scale: Array | None,
+    bias: Array | None,
+    bags: Bags,
+    out: Array,
+    fresh: bool,
+    check: bool,
+    threads: int,
+) -> None: ...
+def block_maxima(source: Tensor, target: Tensor, of: str, check: bool, threads: int) -> None: ...
+def compute_scales(
+    maxima: Array, rule: str, element: str, global_scale: Array | None, scales: Array, threads: int
+) -> None: ...
+def encode_elements(
+    source: Tensor, target: Tensor, saturate: bool, through_bf16: bool, check: bool, threads: int
+) -> None: ...
+def encode_rowwise(source: Tensor, target: Tensor, check: bool, threads: int) -> None: ...
+def tcq_encode(
+    x: Tensor,
+    bits: int,
+    levels: Array,
+    alpha: float,
+    float64: bool,
+    out: Array,
+    check: bool,
+    threads: int,
+) -> None: ...
+def tcq_transform(x: Tensor, name: str, out: Array, check: bool, threads: int) -> None: ...
+
+# What only the CPU does
+
+def encode_gguf(
+    source: Tensor, target: Tensor, importance: Tensor | None, threads: int
+) -> None: ...
 def pool_by_offsets(
     table: Tensor,
     indices: Array,
@@ -34,15 +66,11 @@ def pool_by_offsets(
     has_last: bool,
     threads: int,
 ) -> Array | None: ...
-def embedding_bag(
-    table: Tensor,
-    scale: Array | None,
-    bias: Array | None,
-    bags: Bags,
-    out: Array,
-    fresh: bool,
-    threads: int,
-) -> bool: ...
+
+# The processor
+
+ISAS: tuple[str, ...]
+
 def host() -> dict[str, Any]: ...
 def force_isa(name: str | None) -> None: ...
 def active_isa() -> str: ...
@@ -53,20 +81,5 @@ def describe_x86(
 def choose_decode_isa(
     description: dict[str, Any], forced: str | None, format: str, dtype: str
 ) -> str: ...
-def tcq_encode(
-    x: Tensor,
-    bits: int,
-    levels: Array,
-    alpha: float,
-    float64: bool,
-    out: Array,
-    check: bool,
-    threads: int,
-) -> int: ...
-def tcq_transform(x: Tensor, name: str, out: Array, check: bool, threads: int) -> int: ...
-
-GGUF_ENCODERS: tuple[str, ...]
-
-def encode_gguf(
-    source: Tensor, target: Tensor, importance: Tensor | None, fault: Array, threads: int
-) -> None: ...
+def disable_dot_product() -> None: ...
+def enable_dot_product() -> None: ...

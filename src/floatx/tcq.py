@@ -4,16 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Array
-from ._backend import backend_of, moved, on_device_of
-from ._codebook import GROUP, SURVIVORS, Codebook, codebook_for, default_codebook, trellis_format
-from ._decode import require_qarray
-from ._encode import as_values, quantize
-from ._encoders.trellis import refusal
-from ._indices import flat_rows
-from ._output import Output, float32_output
-from ._qarray import QArray
-from ._runtime import thread_count
+from floatx._base.arrays import Array
+from floatx._interop.devices import moved
+from floatx._interop.output import Output
+from floatx._interop.runtime import thread_count
+from floatx._ops.quantize.verb import quantize
+from floatx._ops.rotate import transform
+from floatx._qarray.codebook import (
+    GROUP,
+    SURVIVORS,
+    Codebook,
+    codebook_for,
+    default_codebook,
+    trellis_format,
+)
+from floatx._qarray.indices import flat_rows
+from floatx._qarray.qarray import QArray, as_values, on_device_of, values_of
 
 __all__ = [
     "Codebook",
@@ -58,12 +64,12 @@ def decode_rotated(
 
     The rotation keeps inner products, so attention can rotate one query in place of many keys.
     """
-    require_qarray(q)
+    values = values_of(q)
     trellis_format(q.format)
-    rows = None if indices is None else flat_rows(q._array, q.shape, indices, check)
+    rows = None if indices is None else flat_rows(values.data, q.shape, indices, check)
     shape = q.shape if rows is None else (*rows.shape, q.shape[-1])
-    output = Output(out, shape, dtype, q._arrays())
-    return q._decode(rows, output, threads, rotated=True).result(q._model)
+    output = Output(out, shape, dtype, values.arrays())
+    return values.decode(rows, output, threads, as_stored=True).result(values.model)
 
 
 @on_device_of("x")
@@ -114,23 +120,14 @@ def train(
 def _transform(
     name: str, x: Any, argument: str, out: Any, threads: int | None, check: bool = True
 ) -> Any:
-    source, threads = as_values(x, argument), thread_count(threads)
-    cols = source.shape[-1] if source.shape else 1
-    if cols % GROUP:
-        raise ValueError(f"{name} needs rows of a multiple of {GROUP} values, not {cols}")
-    output = float32_output(out, source.shape, source._arrays())
-    if output.array.size:
-        backend = backend_of(output.array)
-        refused = backend.tcq_transform(source._tensor(), name, output.array, check, threads)
-        if refused >= 0:
-            raise refusal(source, refused, "its square to be a float32")
-    return output.result(source._model)
+    source = as_values(x, argument)
+    return transform(name, source, out, thread_count(threads), check).result(source.model)
 
 
 def _unit_groups(x: Any, threads: int | None) -> Array:
     """The groups of `x` at unit length, without those that have no direction."""
-    source = as_values(x, "x")
-    groups = as_values(whiten(source, threads=threads), "x")._array.reshape(-1, GROUP)
+    groups = transform("whiten", as_values(x, "x"), None, thread_count(threads)).array
+    groups = groups.reshape(-1, GROUP)
     groups = groups[groups.any(axis=1)]
     if not len(groups):
         raise ValueError("x has nothing to train on: it is empty or all zeros")

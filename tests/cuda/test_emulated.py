@@ -9,7 +9,7 @@ import pytest
 import floatx as fx
 
 SOURCES = Path(fx.__file__).parent / "cuda"
-ENCODER = (SOURCES / "tcq_encode.cu").read_text()
+ENCODER = (SOURCES / "ops/tcq/tcq_encode.cu").read_text()
 BARRIERS = [found.start() for found in re.finditer(r"__syncwarp\(\);", ENCODER)]
 
 
@@ -17,7 +17,7 @@ def test_every_case_equals_the_cpu(emulated_cases):
     outcome, log = emulated_cases
     assert outcome.returncode == 0, outcome.stdout
     launched = {json.loads(line)[0] for line in log.read_text().splitlines()}
-    assert launched >= {path.stem for path in SOURCES.glob("*.cu")}
+    assert launched >= {path.stem for path in SOURCES.rglob("*.cu")}
 
 
 def run_mutant(emulator, folder, kernel, code, case):
@@ -45,7 +45,7 @@ def test_the_encoder_needs_each_syncwarp(start, emulator, tmp_path):
     ],
 )
 def test_faults_that_a_gpu_may_hide_are_reported(right, wrong, report, emulator, tmp_path):
-    code = (SOURCES / "put_rows.cu").read_text()
+    code = (SOURCES / "ops/set_rows/put_rows.cu").read_text()
     assert right in code
     case = "check_set_rows.py::test_the_last_mention_wins[True-tcq3-options0]"
     assert report in run_mutant(emulator, tmp_path, "put_rows", code.replace(right, wrong), case)

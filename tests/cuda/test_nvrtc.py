@@ -15,16 +15,16 @@ from unittest import mock
 import pytest
 
 import floatx as fx
-from floatx import _cpu
+from floatx._registry.formats import FORMAT_IDS
 
 cupy = pytest.importorskip("cupy", reason="CuPy is not installed (it needs no GPU here)")
 compiler = cupy.cuda.compiler
 
 SOURCES = Path(fx.__file__).parent / "cuda"
-KERNELS = sorted(path.stem for path in SOURCES.glob("*.cu"))
+KERNELS = sorted(path.stem for path in SOURCES.rglob("*.cu"))
 ARCHITECTURES = ("80", "90", "120")
 PACKED_TABLES = ("iq2_k", "iq3_k", "iq4_k")
-FORMATS = [info["name"].decode() for info in _cpu.FORMATS]
+FORMATS = list(FORMAT_IDS)
 
 
 def as_cupy_would(code, options, arch):
@@ -155,11 +155,11 @@ def test_inline_ptx_is_the_instruction_that_its_name_says():
         ("uint32_t", "to_bf16_pair(a, b)", "word(__floats2bfloat162_rn(a, b))"),
         ("uint32_t", "e4m3_to_f16_pair(bits)", "word(__nv_cvt_fp8x2_to_halfraw2(bits, __NV_E4M3))"),
     ]
-    defined = re.findall(r"FX_INLINE \w+ (\w+)", (SOURCES / "ptx.cuh").read_text())
+    defined = re.findall(r"FX_INLINE \w+ (\w+)", (SOURCES / "lanes/ptx.cuh").read_text())
     # `less` has no intrinsic, and the operator compiles to the opposite comparison.
     assert {*defined} == {"less", *(ours.partition("(")[0] for _, ours, _ in twins)}
 
-    code = '#include <cuda_fp8.h>\n#include "ptx.cuh"\n'
+    code = '#include <cuda_fp8.h>\n#include "lanes/ptx.cuh"\n'
     code += "template <typename T> uint32_t word(T x) { return *(uint32_t *)&x; }\n"
     parameters = "float a, float b, float c, double wide, uint16_t bits"
     for i, (result, ours, theirs) in enumerate(twins):

@@ -21,7 +21,7 @@ from oracles import sample, whole_blocks
 
 cupy = pytest.importorskip("cupy", reason="CuPy is not installed (it needs no GPU here)")
 
-from floatx.cuda import _launch, exchange, namespace  # noqa: E402
+from floatx.cuda import exchange, launch, namespace  # noqa: E402
 
 E4M3 = np.dtype(ml_dtypes.float8_e4m3fn)
 
@@ -137,7 +137,7 @@ def launches(monkeypatch):
 
         return call
 
-    monkeypatch.setattr(_launch, "_kernel", kernel)
+    monkeypatch.setattr(launch, "_kernel", kernel)
     monkeypatch.setattr(exchange, "running_on", lambda *_, **__: contextlib.nullcontext())
     with cupy.cuda.using_allocator(lambda size: real(np.empty(size, np.uint8)).data):
         yield names

@@ -22,7 +22,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 with atheris.instrument_imports(include=["floatx"]):
     import floatx as fx
-    from floatx.checkpoint import _convert, _imatrix, _safetensors  # noqa: F401
+    from floatx import _convert  # noqa: F401
+    from floatx.checkpoint.files import imatrix as _imatrix
+    from floatx.checkpoint.files import safetensors as _safetensors
 
 import files
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 import floatx as fx
+from floatx._registry.formats import REGISTRY
 
 
 class Sample(NamedTuple):
@@ -24,12 +25,13 @@ class Sample(NamedTuple):
         return self.build(lambda array: array)
 
 
-def sample(name, rows, cols, rng):
-    format = fx.formats()[name]
-    return importlib.import_module(f"oracles.{format.family}").sample(format, rows, cols, rng)
+def sample(name, rows, cols, rng, **variant):
+    format = REGISTRY[name]
+    oracle = importlib.import_module(f"oracles.{format.family}")
+    return oracle.sample(format, rows, cols, rng, **variant)
 
 
 def whole_blocks(name, cols):
     """`cols`, rounded up to a width that the format can have."""
-    unit = fx.formats()[name]._unit_values
+    unit = REGISTRY[name].block_values
     return -(-cols // unit) * unit

@@ -6,7 +6,8 @@ The libraries that own these layouts speak through the fixtures of tests/checkpo
 import ml_dtypes
 import numpy as np
 
-from floatx.checkpoint._packed import PackedArray
+from floatx._qarray.qarray import wrap
+from floatx._qarray.values import rebuild
 from oracles import Sample
 from oracles.element import code_values, random_codes, random_scales
 from support import OUTPUTS
@@ -22,7 +23,7 @@ def stream(fields, bits):
 def _packed(format, data, expected, **parts):
     def build(place):
         placed = {k: place(v) if isinstance(v, np.ndarray) else v for k, v in parts.items()}
-        return PackedArray(place(data), format, shape=expected.shape, **placed)
+        return wrap(rebuild(place(data), format, shape=expected.shape, **placed))
 
     return Sample(build, expected)
 
@@ -70,6 +71,16 @@ def packed_int(rows, cols, rng, bits=4, group_size=None, shuffled=False):
     return _packed("packed_int", stream(codes, bits), values, **parts, **told)
 
 
+def affine(rows, cols, rng, bits=4, group_size=None):
+    """A `packed_int` with biases for zero points, as MLX has it. float64 holds each sum exactly."""
+    codes, _, _, told, _ = _grouped(rows, cols, rng, bits, group_size, False)
+    groups = np.arange(cols) // told["group_size"]
+    scale, bias = rng.normal(size=(2, rows, groups[-1] + 1)).astype(np.float16)
+    values = codes * scale.astype(np.float64)[:, groups] + bias[:, groups]
+    parts = {"scale": scale, "bias": bias, "bits": bits}
+    return _packed("packed_int", stream(codes, bits), values.astype(np.float32), **parts, **told)
+
+
 def bnb4(rows, cols, rng, group_size=64, nested=False):
     codes, levels = rng.integers(0, 16, rows * cols), rng.normal(size=16).astype(np.float32)
     blocks = np.arange(codes.size) // group_size
@@ -102,6 +113,6 @@ def mxfp4_transposed(rows, cols, rng, experts=()):
     return Sample(lambda place: whole.build(place)[last], whole.expected[last])
 
 
-def sample(format, rows, cols, rng, **variant):
+def sample(format, rows, cols, rng, biased=False, **variant):
     with np.errstate(all="ignore"):
-        return globals()[format.name](rows, cols, rng, **variant)
+        return globals()["affine" if biased else format.name](rows, cols, rng, **variant)

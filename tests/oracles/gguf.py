@@ -8,6 +8,7 @@ import gguf
 import numpy as np
 
 import floatx as fx
+from floatx._registry.formats import REGISTRY
 from oracles import Sample
 
 T2 = np.array([-31, -13, 1, 17])
@@ -25,12 +26,12 @@ def package_type(name):
 
 
 def decode(name, data):
-    format = fx.formats()[name]
+    format = REGISTRY[name]
     with np.errstate(all="ignore"):
         if member := package_type(name):
             return gguf.dequantize(data, member)
-        prefix = format._row_extra_bytes
-        blocks = data[:, prefix:].reshape(len(data), -1, format._unit_bytes)
+        prefix = format.row_extra_bytes
+        blocks = data[:, prefix:].reshape(len(data), -1, format.block_bytes)
         head = np.ascontiguousarray(data[:, None, :prefix] if prefix else blocks[..., :4])
         d = head.view("<f4" if prefix == 4 or name == "q8_k" else "<f2")[..., :1].astype(np.float32)
         s, level = _scale_and_level(name, blocks.astype(np.int64), np.arange(format.block))
@@ -39,7 +40,7 @@ def decode(name, data):
 
 
 def sample(format, rows, cols, rng):
-    data = rng.integers(0, 256, (rows, format._row_bytes(cols)), np.uint8)
+    data = rng.integers(0, 256, (rows, format.row_bytes(cols)), np.uint8)
     return Sample(lambda place: fx.QArray(place(data), format.name), decode(format.name, data))
 
 

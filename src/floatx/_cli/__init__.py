@@ -6,9 +6,10 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from .. import __version__
+from floatx._base.version import __version__
+
 from . import compare, convert, info, inspect
-from ._text import plain
+from .text import plain
 
 _COMMANDS = {"convert": convert, "inspect": inspect, "compare": compare, "info": info}
 _OPEN_FILES = 10240  # the most that macOS grants

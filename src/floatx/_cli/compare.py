@@ -7,13 +7,12 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .. import load
-from . import _plot
-from ._options import add_allow_unscaled
-from ._text import dimensions, plain, print_json, print_table
+from . import plot
+from .options import add_allow_unscaled
+from .text import dimensions, plain, print_json, print_table
 
 if TYPE_CHECKING:
-    from ..checkpoint._compare import Comparison
+    from floatx.checkpoint.compare import Comparison
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,12 +24,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..checkpoint._compare import compare
+    from floatx.checkpoint.compare import compare
+    from floatx.checkpoint.contents import read_contents
 
     if arguments.plot:
-        _plot.check(arguments.plot)
+        plot.check(arguments.plot)
     paths = (arguments.a, arguments.b)
-    result = compare(*(load(path, allow_unscaled=arguments.allow_unscaled) for path in paths))
+    result = compare(
+        *(read_contents(path, allow_unscaled=arguments.allow_unscaled) for path in paths)
+    )
     if not result.tensors:
         example = "".join(f": {name!r} {why}" for name, why in list(result.unmatched.items())[:1])
         raise ValueError(f"{arguments.a} and {arguments.b} have no tensor in common{example}")
@@ -42,7 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
             _print(result)
     finally:  # also when `head` has taken only the worst
         if arguments.plot:
-            _plot.draw(result, arguments.plot)
+            plot.draw(result, arguments.plot)
 
 
 def _json_ready(fields: dict[str, Any]) -> dict[str, Any]:

@@ -10,12 +10,11 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
-from .. import convert
-from ._options import CHECKPOINT, add_allow_unscaled
-from ._text import plain, print_table, size
+from .options import CHECKPOINT, add_allow_unscaled
+from .text import plain, print_table, size
 
 if TYPE_CHECKING:
-    from ..checkpoint._plan import Summary
+    from floatx.checkpoint.convert.summary import Summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from floatx._convert import convert
+
     start, dry_run = time.perf_counter(), arguments.dry_run
     overrides: dict[str, str] = {}
     for pattern, format in arguments.override:

@@ -2,7 +2,8 @@
 
 import argparse
 
-from .. import __version__, cpu_info
+from floatx._base.version import __version__
+from floatx._interop.runtime import cpu_info
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

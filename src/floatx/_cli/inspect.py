@@ -5,9 +5,10 @@ import math
 from collections import defaultdict
 from typing import Any
 
-from .. import FormatError, load
-from ._options import CHECKPOINT, add_allow_unscaled
-from ._text import dimensions, print_json, print_table, size
+from floatx._base.errors import FormatError
+
+from .options import CHECKPOINT, add_allow_unscaled
+from .text import dimensions, print_json, print_table, size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,18 +19,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from floatx.checkpoint.contents import read_contents
+
     try:
-        checkpoint = load(
+        checkpoint = read_contents(
             arguments.path, raw=arguments.raw, allow_unscaled=arguments.allow_unscaled
         )
     except FormatError as error:
-        load(arguments.path, raw=True)  # a damaged file fails here too, and gets no advice
+        read_contents(arguments.path, raw=True)  # a damaged file fails here too, and gets no advice
         raise FormatError(f"{error}. With --raw, its tensors are listed as stored") from None
 
     tensors: list[dict[str, Any]] = [
         {"name": e.name, "shape": e.shape, "format": e.format}
         | _amount(math.prod(e.shape), e.nbytes)
-        for e in checkpoint._entries.values()
+        for e in checkpoint.entries.values()
     ]
     by_format = defaultdict(list)
     for tensor in tensors:

@@ -4,7 +4,8 @@ import pytest
 from devices import IS_EMULATED, assert_same, assert_same_error, assert_same_qarray, gpu, host
 
 import floatx as fx
-from floatx._encoders._recipes import _RECIPES
+from floatx._ops.quantize.recipes import _RECIPES
+from floatx._registry.formats import REGISTRY
 from oracles.element import PLAIN
 
 ROWWISE = ["rowwise8", "rowwise4", "rowwise2"]
@@ -45,7 +46,7 @@ def test_float64_is_rounded_once():
     ("name", "recipe"), [(name, recipe) for name in _RECIPES for recipe in _RECIPES[name]]
 )
 def test_recipes(name, recipe, rng):
-    block = {} if fx.formats()[name]._scale_dtype else {"block": (1, 128)}
+    block = {} if REGISTRY[name].scale_dtype else {"block": (1, 128)}
     compare(values((7, 1152), rng), name, recipe=recipe, **block)
 
 

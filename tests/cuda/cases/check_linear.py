@@ -4,32 +4,34 @@ import pytest
 from devices import IS_EMULATED, SOME_FORMATS, assert_same, builder, gpu, host
 
 import floatx as fx
-from floatx import _linear
-from oracles import whole_blocks
+from floatx._ops import linear as _linear
+from floatx._registry.formats import REGISTRY
+from oracles import sample, whole_blocks
 from support import DATA
 
-GGUF = [name for name, format in fx.formats().items() if format.family == "gguf"]
+GGUF = [name for name, format in REGISTRY.items() if format.family == "gguf"]
+BEYOND_GGUF = [n for n, f in REGISTRY.items() if f.has_integer_levels and n not in GGUF]
 PACKED_TABLES = ["iq2_k", "iq3_k", "iq4_k"]
 
 
 def weights(name, cols, rng):
     """Five rows or more, none of which overflows a sum."""
-    format, cols = fx.formats()[name], whole_blocks(name, cols)
+    format, cols = REGISTRY[name], whole_blocks(name, cols)
     values = rng.normal(size=(5, cols)).astype(np.float32)
     if format.family == "gguf":
         real = np.load(DATA / "gguf" / f"{name}.npz")["packed"][:4]
-        prefix = format._row_extra_bytes
-        blocks = real[:, prefix:].reshape(-1, format._unit_bytes)
+        prefix = format.row_extra_bytes
+        blocks = real[:, prefix:].reshape(-1, format.block_bytes)
         picked = rng.choice(blocks, (5, cols // format.block)).reshape(5, -1)
         return fx.QArray(np.hstack([rng.choice(real[:, :prefix], 5), picked]), name)
     if format.family == "dense":
         return fx.QArray(values.astype(getattr(ml_dtypes, name, name)), name)
     if format.family == "element":
-        scale = {} if format._scale_dtype else {"scale": 0.37}
+        scale = {} if format.scale_dtype else {"scale": 0.37}
         return fx.quantize(abs(values) if "e8m0" in name else values, name, **scale)
     if format.family == "checkpoint":
         return builder(name, 5, cols, rng)(tamed)
-    options = {"codebook": fx.tcq.default_codebook(format._kernel)} if "tcq" in name else {}
+    options = {"codebook": fx.tcq.default_codebook(format.kernel)} if "tcq" in name else {}
     return fx.quantize(values, name, **options)
 
 
@@ -79,6 +81,45 @@ def test_int8_rounds_as_the_cpu_does(name, size, rng):
     np.testing.assert_allclose(actual, expected, atol=1e-5 * abs(expected).max())
     x[700] = np.inf
     assert np.isnan(host(fx.linear(gpu(x), q.to("cuda"), activations="int8"))).all()
+
+
+def assert_int8_as_on_the_cpu(q, on_gpu, rng):
+    x = rng.normal(size=(3, q.shape[1])).astype(np.float32)
+    expected = fx.linear(x, q, activations="int8")
+    assert abs(expected - fx.linear(x, q)).max() > 2e-4 * abs(expected).max()
+    actual = host(fx.linear(gpu(x), on_gpu, activations="int8"))
+    np.testing.assert_allclose(actual, expected, atol=2e-5 * abs(expected).max())
+
+
+@pytest.mark.parametrize("name", ["iq3_kt", *BEYOND_GGUF])
+def test_int8_serves_the_same_formats_as_on_the_cpu(name, rng):
+    for cols in (1280, 1042):
+        if REGISTRY[name].kernel == "packed_int":
+            q = sample(name, 5, cols, rng, group_size=32).build(tamed)
+        else:
+            q = weights(name, cols, rng)
+        assert_int8_as_on_the_cpu(q, q.to("cuda"), rng)
+
+
+def test_int8_with_zero_points_and_biases(rng):
+    scale, zero_point, bias = rng.uniform(1, 9, (3, 5, 23)).astype(np.float32)
+    codes = rng.integers(0, 256, (5, 1100), np.uint8)
+    for options in ({"zero_point": zero_point, "bias": bias}, {"divide": True}):
+        q = fx.QArray(codes, "uint8", scale=scale, block=48, **options)
+        assert_int8_as_on_the_cpu(q, q.to("cuda"), rng)
+    q = sample("packed_int", 5, 96, rng, biased=True, bits=3, group_size=32).q
+    assert_int8_as_on_the_cpu(q, q.to("cuda"), rng)
+
+
+@pytest.mark.parametrize(
+    ("name", "variant"), [("awq", {}), ("gptq", {"bits": 3, "version": 1, "shuffled": True})]
+)
+def test_repack(name, variant, rng):
+    q = sample(name, 40, 96, rng, group_size=32, **variant).build(tamed)[3:]
+    on_gpu, expected = fx.repack(q.to("cuda")), fx.repack(q)
+    assert (host(on_gpu.data) == expected.data).all()
+    assert_same(fx.dequantize(on_gpu), fx.dequantize(q))
+    assert_int8_as_on_the_cpu(expected, on_gpu, rng)
 
 
 @pytest.mark.parametrize("name", SOME_FORMATS)

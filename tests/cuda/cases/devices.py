@@ -9,6 +9,7 @@ import pytest
 
 import floatx as fx
 import oracles
+from floatx._registry.formats import REGISTRY
 from support import assert_same_bits
 
 IS_EMULATED = hasattr(cupy, "IS_EMULATED")
@@ -66,10 +67,10 @@ def assert_same_error(verb, *args, **kwargs):
 
 def builder(name, rows, cols, rng):
     """As `oracles.Sample.build`. The GGUF oracle is left out, as it needs the `gguf` package."""
-    format, cols = fx.formats()[name], oracles.whole_blocks(name, cols)
+    format, cols = REGISTRY[name], oracles.whole_blocks(name, cols)
     if format.family != "gguf":
         return oracles.sample(name, rows, cols, rng).build
-    data = rng.integers(0, 256, (rows, format._row_bytes(cols)), np.uint8)
+    data = rng.integers(0, 256, (rows, format.row_bytes(cols)), np.uint8)
     return lambda place: fx.QArray(place(data), name)
 
 

@@ -1,4 +1,4 @@
-/* Eight lanes of AVX2, with F16C and FMA. floatx/lane.h says what each function means. */
+/* Eight lanes of AVX2, with F16C and FMA. lanes/scalar.h says what each function means. */
 #include <immintrin.h>
 
 #define FX_LANES 8

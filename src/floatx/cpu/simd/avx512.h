@@ -1,4 +1,4 @@
-/* Sixteen lanes of AVX-512 F, BW, DQ and VL. floatx/lane.h says what each function means. */
+/* Sixteen lanes of AVX-512 F, BW, DQ and VL. lanes/scalar.h says what each function means. */
 #include <immintrin.h>
 
 #define FX_LANES 16

@@ -75,9 +75,11 @@ FX_INLINE fx_halves in_order(fx_halves x) { return x; }
 
 #endif
 
+#if FX_LANES > 1
 FX_INLINE vu32 spread_nibbles(const uint8_t *p) {
     const vu16 x = widen_bytes(p);
     return (vu32)(x | x << 4) & 0x0F0F0F0F;
 }
+#endif
 
 #endif

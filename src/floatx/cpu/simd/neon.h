@@ -1,4 +1,4 @@
-/* Four lanes of AArch64 NEON. floatx/lane.h says what each function means. */
+/* Four lanes of AArch64 NEON. lanes/scalar.h says what each function means. */
 #include <arm_neon.h>
 
 #define FX_LANES 4

@@ -1,6 +1,6 @@
 /* The lanes of the ISA that this kernel file is being compiled for (FX_ISA).
  *
- * Beyond floatx/lane.h, the vector ISAs offer:
+ * Beyond floatx/lanes/scalar.h, the vector ISAs offer:
  *
  *     load_e4m3fn_over_256, load_e5m2   FP8 widened through float16
  *     lookup_sign_magnitude             lookup_f32, where entry i + 8 is minus entry i
@@ -34,7 +34,7 @@
 #define FX_WIDTH FX_PASTE(FX_WIDTH, FX_ISA)
 
 #if FX_WIDTH == 1
-#include "floatx/lane.h"
+#include "floatx/lanes/scalar.h"
 #elif FX_WIDTH == 4
 #include "neon.h"
 #elif FX_WIDTH == 8
@@ -43,7 +43,7 @@
 #include "avx512.h"
 #endif
 
-#include "floatx/lane_common.h"
+#include "floatx/lanes/common.h"
 
 /* Fused only where that is quick: on an old x86, fmadd is a call into the C library. */
 FX_INLINE vf32 multiply_add(vf32 a, vf32 b, vf32 c) {

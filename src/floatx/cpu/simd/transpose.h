@@ -1,4 +1,4 @@
-/* Turns FX_LANES vectors about their diagonal. */
+/* Turns FX_LANES vectors about their diagonal, or adds up each of them. */
 #ifndef FLOATX_SIMD_TRANSPOSE_H
 #define FLOATX_SIMD_TRANSPOSE_H
 
@@ -33,6 +33,23 @@ FX_INLINE void transpose(vf32 square[FX_LANES]) {
         FX_UNROLL
         for (int i = 0; i < FX_LANES; i++) square[i] = zipped[i];
     }
+}
+
+/* Lane l is the sum of the lanes of vector l. Each is summed in the same order. */
+FX_INLINE vf32 sum_each(const vf32 square[FX_LANES]) {
+    vf32 sums[FX_LANES];
+    FX_UNROLL
+    for (int i = 0; i < FX_LANES; i++) sums[i] = square[i];
+    FX_UNROLL
+    for (int n = FX_LANES / 2; n; n /= 2) {
+        FX_UNROLL
+        for (int i = 0; i < n; i++) {
+            vf32 zipped[2];
+            zip(sums[i], sums[i + n], zipped);
+            sums[i] = zipped[0] + zipped[1];
+        }
+    }
+    return sums[0];
 }
 
 #endif

@@ -168,10 +168,17 @@ class ndarray:
     def cumsum(self, dtype=None, out=None):
         return computed(np.cumsum, self, dtype=dtype, out=out)
 
+    def take(self, indices, axis=None):
+        return computed(np.take, self, indices, axis=axis)
+
+    def argsort(self):
+        return computed(np.argsort, self, kind="stable")
+
     min, max, sum, any, all = map(_arithmetic, (np.min, np.max, np.sum, np.any, np.all))
     argmin, argmax = map(_arithmetic, (np.argmin, np.argmax))
     __add__, __mul__, __floordiv__ = map(_arithmetic, (np.add, np.multiply, np.floor_divide))
     __and__, __or__, __xor__ = map(_arithmetic, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
+    __lshift__, __rshift__ = map(_arithmetic, (np.left_shift, np.right_shift))
     __lt__, __le__, __eq__ = map(_arithmetic, (np.less, np.less_equal, np.equal))
     __gt__, __ge__, __ne__ = map(_arithmetic, (np.greater, np.greater_equal, np.not_equal))
     __iadd__, __ior__ = map(_in_place, (np.add, np.bitwise_or))

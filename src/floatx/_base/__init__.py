@@ -1,0 +1,1 @@
+"""What every layer shares: errors, dtypes, and the interface of the back ends."""

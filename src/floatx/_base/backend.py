@@ -1,0 +1,151 @@
+"""The seam between the verbs and the two back ends, `_cpu` and `cuda`.
+
+A back end trusts its arguments, as the verbs have checked them. Outputs are contiguous. What only a
+kernel can find out is reported in one way: by raising `Fault`. With `check=False`, a back end for
+which that would cost a synchronisation does not look.
+"""
+
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from .arrays import Array
+from .layout import Layout
+
+Handle: TypeAlias = Any
+"""What a back end's own `Tensor` returns. It has the `layout` that it was made from."""
+
+# In the order of fx_bag_mode, fx_maximum_of and fx_tcq_map.
+MODES = ("sum", "mean", "max")
+MAXIMA = ("magnitudes", "values", "negated")
+TCQ_MAPS = ("rotate", "unrotate", "whiten")
+
+
+class Fault(Exception):
+    """A kernel met a value that it cannot take. The verb finds the words for that."""
+
+    def __init__(self, position: int) -> None:
+        self.position = position
+        """In C order: that of the first such value, or where its group, row or array begins."""
+
+
+class Bags(NamedTuple):
+    """What a back end pools. The arrays are contiguous, and their values may be unchecked."""
+
+    indices: Array
+    """int32 or int64"""
+    bounds: Array
+    """int64, and our own copy. Bag b has the flat indices `bounds[b]` to `bounds[b + 1] - 1`."""
+    weights: Array | None
+    """float32"""
+    padding: int
+    """The row that is left out, or -1."""
+    mode: str
+
+
+class Backend(Protocol):
+    LINEAR_PANEL_ROWS: tuple[int, int]
+    """From this many rows of x, BLAS on decoded panels wins: in float32, and with int8."""
+
+    def Tensor(self, layout: Layout) -> Handle: ...
+
+    def decode(
+        self,
+        tensor: Handle,
+        indices: Array | None,
+        out: Array,
+        dtype: str,
+        round_operands: bool,
+        fresh: bool,
+        threads: int,
+    ) -> None:
+        """The rows named by int64 `indices`, or all for None. `fresh` if `out` is newly made."""
+
+    def linear(self, x: Handle, weights: Handle, out: Array, int8: bool, threads: int) -> None:
+        """x @ weights.T in float32. Neither is empty; `int8` needs integer levels in groups."""
+
+    def embedding_bag(
+        self,
+        table: Handle,
+        scale: Array | None,
+        bias: Array | None,
+        bags: Bags,
+        out: Array,
+        fresh: bool,
+        check: bool,
+        threads: int,
+    ) -> None:
+        """Bad indices or bounds are a fault, and leave `out` as it was unless it is `fresh`.
+
+        On the CPU, `scale` and `bias` may be a float32 for each row of a plain uint8 table.
+        """
+
+    def block_maxima(
+        self, source: Handle, target: Handle, of: str, check: bool, threads: int
+    ) -> None:
+        """Raises each of the target's float32 scales to the largest value of its block."""
+
+    def compute_scales(
+        self,
+        maxima: Array,
+        rule: str,
+        element: str,
+        global_scale: Array | None,
+        scales: Array,
+        threads: int,
+    ) -> None:
+        """Also overwrites `maxima` with the factors that `encode_elements` is to apply."""
+
+    def encode_elements(
+        self,
+        source: Handle,
+        target: Handle,
+        saturate: bool,
+        through_bf16: bool,
+        check: bool,
+        threads: int,
+    ) -> None:
+        """Applies the target's scales as decoding would, and rounds to its codes."""
+
+    def encode_rowwise(self, source: Handle, target: Handle, check: bool, threads: int) -> None: ...
+
+    def tcq_encode(
+        self,
+        x: Handle,
+        bits: int,
+        levels: Array,
+        alpha: float,
+        float64: bool,
+        out: Array,
+        check: bool,
+        threads: int,
+    ) -> None: ...
+
+    def tcq_transform(self, x: Handle, name: str, out: Array, check: bool, threads: int) -> None:
+        """One of TCQ_MAPS, to float32."""
+
+
+class GpuBackend(Backend, Protocol):
+    """With what NumPy does for the CPU."""
+
+    @property
+    def exchange(self) -> Any: ...
+
+    @property
+    def namespace(self) -> Any: ...
+
+    def keep_last_mentions(self, rows: Array, n_rows: int) -> None:
+        """Overwrites with -1 each of the contiguous int64 `rows` that comes again later."""
+
+    def put_rows(self, out: Array, rows: Array, source: Array) -> None:
+        """Copies row i of `source` to row `rows[i]` of `out`, if it has one, in C order."""
+
+    def tcq_encode_rows(
+        self,
+        x: Handle,
+        bits: int,
+        levels: Array,
+        alpha: float,
+        float64: bool,
+        out: Array,
+        rows: Array,
+    ) -> None:
+        """An unchecked `tcq_encode` and `put_rows` in one."""

@@ -1,0 +1,50 @@
+"""The verb that converts a checkpoint."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from floatx._interop.runtime import thread_count
+from floatx.checkpoint.contents import read_contents
+from floatx.checkpoint.convert.destination import Destination
+from floatx.checkpoint.convert.plan import make_plan
+from floatx.checkpoint.convert.run import carry_out
+from floatx.checkpoint.convert.summary import Summary
+
+
+def convert(
+    source: str | os.PathLike[str],
+    destination: str | os.PathLike[str],
+    *,
+    to: Any = "bfloat16",
+    overrides: Mapping[str, Any] | None = None,
+    imatrix: str | os.PathLike[str] | None = None,
+    dry_run: bool = False,
+    allow_unscaled: bool = False,
+    threads: int | None = None,
+    client: Any = None,
+    progress: Callable[[int, int], object] | None = None,
+) -> Summary:
+    """Writes a checkpoint in another format. If it is interrupted, the same call resumes it.
+
+    Args:
+        source: Anything that `load` takes.
+        destination: A new or empty folder, or a new `.safetensors` or `.gguf` file.
+        to: bfloat16, float16 or float32, where tensors stored as float32 stay so; fp8 or nvfp4 for
+            a Hugging Face folder; or for a GGUF file any GGUF type that floatx encodes.
+        overrides: From shell-style patterns to the format, or "keep", of the matrices whose names
+            they match. The first match decides.
+        imatrix: A file of llama.cpp's importance for each column, to encode GGUF types with.
+        dry_run: Make every check that precedes writing, and write nothing.
+        allow_unscaled: As in `load`.
+        threads: The most threads that compute; by default `cpu_info().threads`.
+        client: A Dask client, whose workers see both paths and share the shards among them.
+        progress: Called now and then with the bytes done and the bytes in all.
+    """
+    thread_count(threads)
+    contents = read_contents(source, raw=False, allow_unscaled=allow_unscaled, as_model=True)
+    plan = make_plan(contents, destination, to=to, overrides=overrides, imatrix=imatrix)
+    target = Destination(plan)
+    if dry_run:
+        return plan.summary({})
+    return plan.summary(carry_out(plan, target, threads, client, progress or (lambda *_: None)))

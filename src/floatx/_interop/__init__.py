@@ -1,0 +1,1 @@
+"""Other libraries' arrays, devices, outputs and threads."""

@@ -1,0 +1,256 @@
+"""What a QArray holds, and the verbs work on."""
+
+from typing import Any
+
+import numpy as np
+
+from floatx._base.arrays import Array, Shape
+from floatx._base.backend import Handle
+from floatx._base.layout import Axis, Layout, merged
+from floatx._interop.arrays import contiguous, is_torch
+from floatx._interop.devices import backend_of, moved, running_beside
+from floatx._interop.output import Output
+from floatx._interop.runtime import thread_count
+from floatx._registry.formats import Traits, find_format
+
+from .codebook import Codebook, codebook_for, decoding_tables
+from .indices import leading_indices
+from .parts import Parts, check_parts
+from .scales import Scales, check_scales
+from .storage import check_storage, readable
+
+_OPERANDS = ("scale", "global_scale", "zero_point", "bias")
+
+
+class Values:
+    """Data with all that is needed to decode it, which is known to fit. `describe` checks that."""
+
+    __slots__ = (
+        "_handles",
+        "codebook",
+        "data",
+        "format",
+        "model",
+        "owns_scales",
+        "parts",
+        "scales",
+        "shape",
+    )
+
+    def __init__(
+        self,
+        data: Array,
+        format: Traits,
+        shape: Shape,
+        codebook: Codebook | None = None,
+        model: Any = None,
+    ) -> None:
+        self.data, self.format, self.shape, self.codebook = data, format, shape, codebook
+        self.model = model
+        """A PyTorch tensor if the values came as one: results come back in kind."""
+        self.scales: Scales | None = None
+        self.owns_scales = False
+        """Whether each scale belongs to one row. Views inherit it from their parent."""
+        self.parts: Parts | None = None
+        self._handles: dict[tuple[bool, bool], Handle] = {}
+
+    def options(self) -> dict[str, Any]:
+        """What `rebuild` needs to make these values, besides `data` and `format`."""
+        if self.parts:
+            return self.parts.options(self.shape)
+        scaling = vars(self.scales) if self.scales else {}
+        options = {"shape": self.shape, **scaling, "codebook": self.codebook}
+        return {k: v for k, v in options.items() if v is not None and v is not False}
+
+    def operand(self, name: str) -> Array | None:
+        """The scale, global scale, zero point or bias."""
+        return self.parts.given.get(name) if self.parts else getattr(self.scales, name, None)
+
+    def arrays(self) -> list[Array]:
+        if self.parts:
+            return [self.data, *self.parts.arrays()]
+        s = self.scales
+        if s is None:
+            return [self.data]
+        arrays = (self.data, s.scale, s.global_scale, s.zero_point, s.bias)
+        return [array for array in arrays if array is not None]
+
+    def moved_to(self, device: str) -> "Values":
+        options = {
+            k: moved(v, device) if hasattr(v, "dtype") else v for k, v in self.options().items()
+        }
+        data = moved(self.data, device)
+        with running_beside(data):
+            other = rebuild(data, self.format, **options)
+        other.owns_scales = self.scales is not None and self.owns_scales
+        other.model = None if self.model is None else self.model.new_empty(0, device=device)
+        return other
+
+    # ---- Views ----
+
+    def viewing(
+        self, data: Array, shape: Shape, scales: Scales | None = None, parts: Parts | None = None
+    ) -> "Values":
+        other = Values(data, self.format, shape, self.codebook, self.model)
+        other.scales, other.owns_scales, other.parts = scales, self.owns_scales, parts
+        return other
+
+    def __getitem__(self, key: Any) -> "Values":
+        result = self.viewing(self.data, self.shape, self.scales, self.parts)
+        for axis, index in reversed(list(enumerate(leading_indices(key, self.shape)))):
+            if isinstance(index, slice):
+                result = result.sliced(axis, index)
+            else:
+                result = result.sliced(axis, slice(index, index + 1)).squeezed(axis)
+        return result
+
+    def sliced(self, axis: int, index: slice) -> "Values":
+        positions = range(self.shape[axis])[index]
+        shape = (*self.shape[:axis], len(positions), *self.shape[axis + 1 :])
+        if self.parts:
+            return self.viewing(self.data, shape, parts=self.parts.select(axis, positions))
+        key, scales = (slice(None),) * axis + (index,), self.scales
+        if scales and self.owns_scales:  # never a copy, as set_rows writes through it
+            scales = scales.indexed(key, scales.block)
+        elif scales:
+            scales = scales.select(axis, positions)
+        return self.viewing(self.data[key], shape, scales)
+
+    def squeezed(self, axis: int) -> "Values":
+        shape = self.shape[:axis] + self.shape[axis + 1 :]
+        if self.parts:
+            return self.viewing(self.data, shape, parts=self.parts.squeeze(axis))
+        return self.viewing(
+            self.data.squeeze(axis), shape, self.scales and self.scales.squeeze(axis)
+        )
+
+    @property
+    def can_cut_rows(self) -> bool:
+        """Whether a row is nothing but a run of blocks, which can be cut or joined."""
+        return not self.parts and not self.format.row_extra_bytes
+
+    def columns(self, columns: range) -> "Values":
+        """Whole blocks of a single row, if `can_cut_rows`."""
+        begin, end = (
+            self.format.row_bytes(col) // self.data.itemsize
+            for col in (columns.start, columns.stop)
+        )
+        scales = self.scales and self.scales.select(0, columns)
+        return self.viewing(self.data[begin:end], (len(columns),), scales)
+
+    # ---- For the back ends ----
+
+    def layout(self, as_stored: bool = False) -> Layout:
+        """`as_stored` leaves out a last step that mixes a row's values, and that a product can take
+        on x instead: undoing a rotation, or putting columns back in order."""
+        if self.parts:
+            return self.parts.layout(self.shape, as_stored)
+        data, shape, scales = readable(self.data), self.shape or (1,), self.scales
+        block = scales.block if scales else tuple(max(size, 1) for size in shape)
+        axes, n_scales = [], -(-shape[-1] // block[-1])
+        for a in reversed(range(len(shape) - 1)):
+            count = -(-shape[a] // block[a])
+            axes.append(Axis(shape[a], data.strides[a], block[a], n_scales if count > 1 else 0))
+            n_scales *= count
+        row_bytes = self.format.row_bytes(shape[-1])
+        layout = Layout(self.format.kernel, data, merged(axes[::-1]), shape[-1], row_bytes)
+        if self.codebook:
+            return layout._replace(
+                side=decoding_tables(self.codebook, data), parameters=(as_stored,)
+            )
+        if scales is None:
+            return layout
+        operands: dict[str, Any] = {
+            name: contiguous(a) for name in _OPERANDS if (a := getattr(scales, name)) is not None
+        }
+        return layout._replace(
+            run=block[-1], divide=scales.divide, global_divide=scales.global_divide, **operands
+        )
+
+    def handle(self, keep_rows: bool = True, as_stored: bool = False) -> Handle:
+        """The back end's `Tensor`. Without `keep_rows`, only the order of the values is kept."""
+        if handle := self._handles.get((keep_rows, as_stored)):
+            return handle
+        layout = self.layout(as_stored)
+        if not keep_rows and self.can_cut_rows:
+            layout = layout.with_longest_rows()
+        handle = backend_of(self.data).Tensor(layout)
+        # A copy that was made for the kernels would go stale if the original changed.
+        if self.parts or all(any(mine is used for used in layout) for mine in self.arrays()):
+            self._handles[keep_rows, as_stored] = handle
+        return handle
+
+    def decode(
+        self,
+        rows: Array | None,
+        output: Output,
+        threads: int | None,
+        round_operands: bool = False,
+        as_stored: bool = False,
+    ) -> Output:
+        """Fills `output` with the rows of those flat numbers, or with all for None."""
+        out, threads = output.array, thread_count(threads)
+        if out.size:
+            handle = self.handle(rows is not None, as_stored)
+            backend_of(out).decode(
+                handle, rows, out, output.dtype, round_operands, output.fresh, threads
+            )
+        return output
+
+    def decoded(self, threads: int | None = None, dtype: str = "float32") -> Array:
+        """As a new array."""
+        return self.decode(None, Output(None, self.shape, dtype, [self.data]), threads).array
+
+
+def describe(
+    data: Any,
+    format: Any = None,
+    *,
+    shape: Any = None,
+    scale: Any = None,
+    block: Any = None,
+    axis: int = -2,
+    divide: bool = False,
+    global_scale: Any = None,
+    global_divide: bool = False,
+    zero_point: Any = None,
+    bias: Any = None,
+    codebook: Any = None,
+) -> Values:
+    """Checks QArray's arguments."""
+    values = Values(*check_storage(data, format, shape), model=data if is_torch(data) else None)
+    traits = values.format
+    scaling = {
+        "scale": scale,
+        "block": block,
+        "divide": divide,
+        "global_scale": global_scale,
+        "global_divide": global_divide,
+        "zero_point": zero_point,
+        "bias": bias,
+    }
+    if traits.scales == "beside":
+        values.scales = check_scales(values.data, traits, values.shape, axis=axis, **scaling)
+    else:
+        for name, value in {**scaling, "axis": None if axis == -2 else axis}.items():
+            if value is not None and value is not False:
+                raise ValueError(f"{name} is for element formats, not {traits.name}")
+    values.owns_scales = bool(
+        values.scales and np.iterable(scale) and set(values.scales.block[:-1]) <= {1}
+    )
+    if traits.has_codebook:
+        values.codebook = codebook_for(traits, codebook)
+    elif codebook is not None:
+        raise ValueError(f"codebook is for trellis formats, not {traits.name}")
+    return values
+
+
+def rebuild(data: Any, format: Any, **options: Any) -> Values:
+    """As `describe`, for every format: one that is stored in parts takes those as its options."""
+    traits = find_format(format)
+    if traits.scales != "parts":
+        return describe(data, traits, **options)
+    parts, shape = check_parts(data, traits.name, **options)
+    values = Values(parts.whole.data, traits, shape)
+    values.parts = parts
+    return values

@@ -1,0 +1,53 @@
+"""floatx's own convention: any QArray in a safetensors file.
+
+A QArray's data is the tensor of its name, and each array beside it a tensor `NAME:OPTION`. The
+metadata key "floatx" holds JSON:
+
+    {"version": 1, "tensors": {NAME: {"format": ..., "options": {...}, "arrays": [OPTION, ...]}}}
+"""
+
+from collections.abc import Mapping
+
+from floatx._base.errors import FormatError
+from floatx._registry.formats import REGISTRY
+from floatx.checkpoint.files import safetensors
+from floatx.checkpoint.files.stored import Entry, Stored, brief, is_shape, parse_json
+
+KEY = "floatx"
+VERSION = 1
+
+
+def read(tensors: list[Stored], metadata: Mapping[str, str]) -> list[Entry]:
+    """Whatever the metadata does not describe is as it is stored."""
+    entries = {tensor.name: safetensors.as_stored(tensor) for tensor in tensors}
+    if not tensors or KEY not in metadata:
+        return list(entries.values())
+    place = f"{tensors[0].file.path}: the metadata {KEY!r}"
+    description = parse_json(metadata[KEY], place)
+    if (version := description.get("version")) != VERSION:
+        raise FormatError(f"{place} is of version {brief(version)}; this floatx reads {VERSION}")
+    if not isinstance(described := description.get("tensors"), dict):
+        raise FormatError(f"{place} lists no tensors")
+
+    def take(name: str) -> Stored:
+        if name not in entries or entries[name].is_quantised:
+            raise FormatError(f"{place} needs the tensor {brief(name)}, which is missing")
+        entries[name].require_readable()
+        return entries[name].data
+
+    for name, fields in described.items():
+        match fields:
+            case {"format": str(format), "options": dict(options), "arrays": list(keys)} if (
+                is_shape(options.get("shape"))
+            ):
+                options |= {str(key): take(f"{name}:{key}") for key in keys}
+            case _:
+                raise FormatError(f"{place} describes {brief(name)} as {brief(fields)}")
+        for key in keys:
+            entries.pop(f"{name}:{key}", None)
+        entry = Entry(name, format, tuple(options["shape"]), take(name), options)
+        if format in REGISTRY:  # a view of a checkpoint layout has a shape of its own
+            entries[name] = entry._replace(shape=entry.build().shape)
+        else:
+            entries[name] = entry._replace(fault=f"is {brief(format)}, which this floatx lacks")
+    return list(entries.values())

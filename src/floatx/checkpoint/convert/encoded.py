@@ -1,0 +1,151 @@
+"""The kinds of output that are encoded. Each works a band of rows at a time."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from floatx._base.arrays import Array
+from floatx._ops.quantize.elements import nvfp4_global_scale
+from floatx._ops.quantize.verb import quantize
+from floatx._qarray.qarray import QArray
+from floatx._qarray.scales import grid_shape
+from floatx._registry.formats import find_format
+from floatx.checkpoint.compare import Meter, Squares
+from floatx.checkpoint.files.imatrix import Importance
+from floatx.checkpoint.files.stored import Entry, Header, Stored
+from floatx.checkpoint.files.stream import Stream
+from floatx.checkpoint.pieces import PIECE_VALUES, pieces
+
+from .tensors import OutputTensor, UnconvertibleError
+
+FP8, FP8_BLOCK = "float8_e4m3fn", (128, 128)
+COMPRESSED_TENSORS = "compressed-tensors"
+
+
+class Encoded(OutputTensor):
+    """The codes, then the scales if they lie apart."""
+
+    @abstractmethod
+    def encode(self, band: QArray, expert: int, threads: int | None) -> QArray: ...
+
+    def write(self, stream: Stream, threads: int | None) -> Squares:
+        scales, squares, meter = [], Squares(), Meter(threads)
+        for expert, first_row, band in _bands(self.source.qarray()):
+            try:
+                q = self.encode(band, expert, threads)
+            except ValueError as error:
+                _largest_magnitude(self.source)  # which names the place in the whole tensor
+                raise UnconvertibleError(
+                    f"{self.source.data.place} cannot be {self.format}; "
+                    f"counting from row {first_row}, {error}"
+                ) from None
+            stream.write(q.data)
+            scales += [] if q.scale is None else [q.scale]
+            squares = squares.joined(meter.measure(band, q))
+        for scale in scales:
+            stream.write(scale.view(np.uint8))
+        return squares
+
+
+@dataclass(frozen=True)
+class GgufBlocks(Encoded):
+    importance: Importance | None
+
+    @property
+    def headers(self) -> tuple[Header, ...]:
+        name, _, shape = self.source[:3]
+        nbytes = math.prod(shape[:-1]) * find_format(self.format).row_bytes(shape[-1])
+        return (Header(name, self.format, shape, nbytes),)
+
+    @property
+    def reads(self) -> list[Stored]:
+        return self.source.parts + ([self.importance.sums] if self.importance else [])
+
+    def encode(self, band: QArray, expert: int, threads: int | None) -> QArray:
+        importance = self.importance and self.importance.of(expert, band.shape[-1])
+        return quantize(band, self.format, importance=importance, threads=threads)
+
+
+@dataclass(frozen=True)
+class BlockFp8(Encoded):
+    recipe: str
+    """Also whose names and dtypes are written: "transformers" or "compressed-tensors"."""
+
+    @property
+    def headers(self) -> tuple[Header, ...]:
+        name, _, shape = self.source[:3]
+        theirs = self.recipe == COMPRESSED_TENSORS
+        suffix, dtype = ("_scale", "bfloat16") if theirs else ("_scale_inv", "float32")
+        grid = grid_shape(shape, FP8_BLOCK)
+        return Header.of(name, FP8, shape), Header.of(name + suffix, dtype, grid)
+
+    def encode(self, band: QArray, expert: int, threads: int | None) -> QArray:
+        return quantize(band, FP8, block=FP8_BLOCK, recipe=self.recipe, threads=threads)
+
+
+class FusedSet:
+    """Matrices that serving engines join, such as q, k and v, and so want one global scale for."""
+
+    def __init__(self) -> None:
+        self.members: list[Entry] = []
+
+    @cached_property
+    def global_scale(self) -> Array:
+        return nvfp4_global_scale(max(map(_largest_magnitude, self.members)), COMPRESSED_TENSORS)
+
+
+@dataclass(frozen=True)
+class Nvfp4(Encoded):
+    fused: FusedSet
+
+    @property
+    def headers(self) -> tuple[Header, ...]:
+        name, _, (rows, cols) = self.source[:3]
+        return (
+            Header.of(f"{name}_global_scale", "float32", (1,)),
+            Header.of(f"{name}_packed", "uint8", (rows, cols // 2)),
+            Header.of(f"{name}_scale", FP8, (rows, cols // 16)),
+        )
+
+    @property
+    def reads(self) -> list[Stored]:
+        return [part for member in self.fused.members for part in member.parts]
+
+    def write(self, stream: Stream, threads: int | None) -> Squares:
+        stream.write(self.fused.global_scale.tobytes())
+        return super().write(stream, threads)
+
+    def encode(self, band: QArray, expert: int, threads: int | None) -> QArray:
+        scale = self.fused.global_scale
+        return quantize(
+            band, "nvfp4", global_scale=scale, recipe=COMPRESSED_TENSORS, threads=threads
+        )
+
+
+def _bands(q: QArray) -> Iterator[tuple[int, int, QArray]]:
+    """The number of each matrix, and of the first row of each of its bands, with that band."""
+    *experts, rows, cols = q.shape
+    step = max(PIECE_VALUES // cols // FP8_BLOCK[0], 1) * FP8_BLOCK[0]
+    for expert, index in enumerate(np.ndindex(*experts)):
+        for start in range(0, rows, step):
+            yield expert, expert * rows + start, q[(*index, slice(start, start + step))]
+
+
+def _largest_magnitude(entry: Entry) -> float:
+    """Refuses what is not finite."""
+    largest, first = 0.0, 0
+    for piece in pieces(entry.qarray()):
+        values = np.asarray(piece).reshape(-1)
+        greatest, least = float(values.max()), float(values.min())
+        if not math.isfinite(greatest - least):
+            i = int(np.isfinite(values).argmin())
+            raise UnconvertibleError(
+                f"{entry.data.place} cannot be encoded: "
+                f"the value at {entry.position(first + i)} is {values[i]}"
+            ) from None
+        largest, first = max(largest, greatest, -least), first + values.size
+    return largest

@@ -1,0 +1,48 @@
+"""Decides the format in which a conversion writes each tensor."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from floatx._base.dtypes import OUTPUTS
+from floatx.checkpoint.contents import Contents
+from floatx.checkpoint.files.imatrix import read as read_imatrix
+
+from . import gguf, hugging_face
+from .request import Choices, Request
+
+_ENCODED = (*hugging_face.FORMATS, *gguf.FORMATS)
+
+
+def choose(
+    checkpoint: Contents,
+    container: str,
+    to: Any,
+    overrides: Mapping[str, Any] | None,
+    imatrix: str | os.PathLike[str] | None,
+) -> Choices:
+    """`container` is what the destination will be: ".gguf", ".safetensors" or "folder"."""
+    request = Request(checkpoint, to, overrides or {})
+    for entry in request.entries:
+        entry.require_readable()
+    for format in request.formats:
+        if format in gguf.FORMATS and container != ".gguf":
+            raise ValueError(f"{format} is written from a GGUF file to a new .gguf file")
+        if format in hugging_face.FORMATS and not (container == "folder" and checkpoint.config):
+            raise ValueError(
+                f"{format} is written from a folder with a config.json to a new folder"
+            )
+        if format not in (*OUTPUTS, *_ENCODED):
+            known = ", ".join([*OUTPUTS, "fp8", "nvfp4", *gguf.FORMATS])
+            raise ValueError(f"convert does not write {format}, only {known}")
+    if imatrix is not None and request.formats.isdisjoint(gguf.FORMATS):
+        raise ValueError("an importance matrix is for encoding to GGUF types")
+
+    if container == ".gguf":
+        choices = gguf.choose(request, None if imatrix is None else read_imatrix(imatrix))
+    else:
+        choices = hugging_face.choose(request, checkpoint.config or {})
+    if request.to not in OUTPUTS and not any(o.format in _ENCODED for o in choices.outputs):
+        example = next((f": {n!r} {why}" for n, why in choices.fallbacks.items()), "")
+        raise ValueError(f"no tensor would be written as {request.to}{example}")
+    return choices

@@ -1,0 +1,111 @@
+"""What a conversion writes for one tensor, and the kinds that need no encoder."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from floatx._base.arrays import Array
+from floatx._base.dtypes import OUTPUTS, item_bytes
+from floatx._interop.output import Output
+from floatx._qarray.qarray import QArray, values_of
+from floatx.checkpoint.compare import Squares
+from floatx.checkpoint.files.stored import Entry, Header, Stored
+from floatx.checkpoint.files.stream import Stream
+from floatx.checkpoint.pieces import pieces
+
+_INFINITY_BITS = {"float32": 0x7F80_0000, "float16": 0x7C00, "bfloat16": 0x7F80}
+
+
+class UnconvertibleError(ValueError):
+    """A value of the source that the new format cannot hold."""
+
+
+@dataclass(frozen=True)
+class OutputTensor(ABC):
+    """Its size is known beforehand, it pickles, and it writes the same bytes every time."""
+
+    source: Entry
+    format: str
+
+    @property
+    @abstractmethod
+    def headers(self) -> tuple[Header, ...]:
+        """The tensors that it writes, end to end."""
+
+    @abstractmethod
+    def write(self, stream: Stream, threads: int | None) -> Squares | None:
+        """An encoder returns its error."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(header.nbytes for header in self.headers)
+
+    @property
+    def reads(self) -> list[Stored]:
+        return self.source.parts
+
+
+class Copied(OutputTensor):
+    @property
+    def headers(self) -> tuple[Header, ...]:
+        return (Header(self.source.name, self.format, self.source.shape, self.source.data.nbytes),)
+
+    def write(self, stream: Stream, threads: int | None) -> None:
+        stream.write(self.source.data.viewed("uint8", (self.nbytes,)).array())
+
+
+class Decoded(OutputTensor):
+    @property
+    def headers(self) -> tuple[Header, ...]:
+        return (Header.of(self.source.name, self.format, self.source.shape),)
+
+    def write(self, stream: Stream, threads: int | None) -> None:
+        first, size = 0, item_bytes(self.format)
+        for piece in pieces(self.source.qarray()):
+            out = stream.reserve(math.prod(piece.shape) * size).view(f"u{size}")
+            decode(piece, out, self.format, threads)
+            if not _all_finite(out, self.format):
+                self._refuse_overflow(piece, out.view(OUTPUTS[self.format]), first)
+            first += out.size
+
+    def _refuse_overflow(self, piece: QArray, out: Array, first: int) -> None:
+        """NaN passes, and so does an infinity that was stored as such, as in a mask."""
+        exact = np.asarray(piece).reshape(-1)
+        overflowed = np.isinf(out)
+        if values_of(piece).format.scales in ("none", "beside") and piece.scale is None:
+            overflowed &= np.isfinite(exact)
+        if overflowed.any():
+            i = int(overflowed.argmax())
+            advice = "; convert to a wider type" if np.isfinite(exact[i]) else ""
+            raise UnconvertibleError(
+                f"{self.source.data.place} overflows {self.format}: "
+                f"the value at {self.source.position(first + i)} is {exact[i]:g}{advice}"
+            )
+
+
+def in_dtype(entry: Entry, dtype: str) -> OutputTensor:
+    return (Copied if entry.format == dtype and not entry.is_quantised else Decoded)(entry, dtype)
+
+
+def dense(entry: Entry, dtype: str) -> OutputTensor:
+    """What stands for `entry` in a dense model of `dtype`. Wider floats and integers are kept."""
+    is_narrow_float = entry.format.startswith(("float8", "float16", "bfloat16"))
+    if entry.is_quantised or is_narrow_float:
+        return in_dtype(entry, "float32" if entry.format in ("float32", "float64") else dtype)
+    return Copied(entry, entry.format)
+
+
+def decode(piece: QArray, bits: Array, dtype: str, threads: int | None) -> None:
+    """Into integers, so that a short conversion need not wait for ml_dtypes to load."""
+    values_of(piece).decode(None, Output.of_bits(bits.reshape(piece.shape), dtype), threads)
+
+
+def _all_finite(values: Array, dtype: str) -> bool:
+    """With no temporary: taken as signed, the greatest bits are those of the largest positive
+    value, and taken as unsigned, those of the largest negative one."""
+    size, infinity = values.itemsize, _INFINITY_BITS[dtype]
+    sign = 1 << 8 * size - 1
+    positive, negative = (int(values.view(f"{kind}{size}").max()) for kind in "iu")
+    return positive < infinity and negative < sign + infinity

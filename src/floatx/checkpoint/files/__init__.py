@@ -1,0 +1,1 @@
+"""Files and folders as they are stored: safetensors, GGUF, configs, importance matrices."""

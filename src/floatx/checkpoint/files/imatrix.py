@@ -1,0 +1,105 @@
+"""llama.cpp's importance matrices: the mean square of the activation that meets each column."""
+
+import math
+import os
+import struct
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from floatx._base.arrays import Array, Shape
+from floatx._base.errors import FormatError
+
+from . import gguf
+from .stored import File, Stored, brief
+
+_SUMS, _COUNTS = ".in_sum2", ".counts"
+
+
+class Importance(NamedTuple):
+    """Of one weight: a vector for each of its experts, end to end."""
+
+    sums: Stored
+    counts: Stored | int
+
+    def check(self, shape: Shape) -> None:
+        """That it suits a weight of this shape."""
+        n_experts, cols = math.prod(shape[:-2]), shape[-1]
+        n_counts = n_experts if isinstance(self.counts, int) else math.prod(self.counts.shape)
+        if (found := math.prod(self.sums.shape)) != n_experts * cols or n_counts != n_experts:
+            raise self.sums.error(
+                f"has {found} values, but the weight of shape {shape} needs {n_experts} x {cols}; "
+                "is this another model's importance matrix?"
+            )
+        for expert in range(n_experts):
+            vector = self.of(expert, cols)
+            if not (usable := np.isfinite(vector) & (vector >= 0)).all():
+                col = int(usable.argmin())
+                raise self.sums.error(
+                    f"gives the importance {vector[col]} at {expert * cols + col}, "
+                    "where it must be finite and not negative"
+                )
+
+    def of(self, expert: int, cols: int) -> Array:
+        """An expert that met no token has equal weights."""
+        counts = self.counts
+        count = counts if isinstance(counts, int) else counts.array().flat[expert]
+        if count == 0:
+            return np.ones(cols, np.float32)
+        with np.errstate(all="ignore"):
+            return self.sums.array().reshape(-1, cols)[expert] / np.float32(count)
+
+
+class Imatrix(NamedTuple):
+    file: File
+    weights: dict[str, Importance]
+
+
+def read(path: str | os.PathLike[str]) -> Imatrix:
+    """Either format, whatever the file's name."""
+    file = File(Path(path))
+    return Imatrix(file, _read_gguf(file) if file.memory[:4] == gguf.MAGIC else _read_legacy(file))
+
+
+def _read_gguf(file: File) -> dict[str, Importance]:
+    tensors = {entry.name: entry.data for entry in gguf.read(file).entries}
+    names = [name.rpartition(".")[0] for name in tensors if name.endswith((_SUMS, _COUNTS))]
+    if not names:
+        raise FormatError(f"{file.path} is GGUF, but not an importance matrix: it has no *{_SUMS}")
+
+    def part(name: str) -> Stored:
+        if name not in tensors:
+            raise FormatError(f"{file.path} lacks {brief(name)}")
+        return tensors[name].expect("float32")
+
+    return {name: Importance(part(name + _SUMS), part(name + _COUNTS)) for name in names}
+
+
+def _read_legacy(file: File) -> dict[str, Importance]:
+    """A count of entries, then for each: a name, a count of calls, and sums over those calls.
+    What follows names the calibration text."""
+    position = 0
+
+    def skip(n_bytes: int) -> int:
+        nonlocal position
+        position += n_bytes
+        file.require_size(position, "an importance matrix that starts as it does")
+        return position - n_bytes
+
+    def integer(what: str, allowed: range) -> int:
+        (number,) = struct.unpack_from("<i", file.memory, skip(4))
+        if number not in allowed:
+            raise FormatError(f"{file.path} is not an importance matrix: it claims {number} {what}")
+        return number
+
+    weights = {}
+    for _ in range(integer("entries", range(1, gguf.MAX_TENSORS + 1))):
+        start = skip(integer("bytes for a name", range(1, gguf.MAX_NAME_BYTES + 1)))
+        name = file.memory[start:position].decode(errors="surrogateescape")
+        n_calls, size = integer("calls", range(2**31)), integer("values", range(1, 2**31))
+        sums = Stored(name, "float32", (size,), file, skip(4 * size), 4 * size)
+        if name in weights:
+            raise sums.error("occurs twice")
+        weights[name] = Importance(sums, n_calls or 1)
+    return weights

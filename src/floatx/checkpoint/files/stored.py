@@ -1,0 +1,213 @@
+"""Tensors as they lie in files, and the recipes that turn them into what users get."""
+
+import json
+import math
+import mmap
+import reprlib
+import stat
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from floatx._base.arrays import Array, Shape
+from floatx._base.dtypes import item_bytes, named
+from floatx._base.errors import FormatError
+from floatx._qarray.qarray import QArray, wrap
+from floatx._qarray.values import rebuild
+
+Tensor: TypeAlias = QArray | Array
+
+MAX_JSON_BYTES = 100_000_000
+"""The limit of the safetensors package on headers, which configs and indexes share here."""
+MAX_RANK = 16
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = 200
+brief = _BRIEF.repr
+"""`repr` for what a file holds, which may be of any length."""
+
+
+class File:
+    """A file and its read-only mapping, which is made anew after `unmap` or pickling."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._absolute = path.absolute()
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise FormatError(f"{path} is not a regular file")
+        self.size = status.st_size
+        self.stamp = (status.st_size, status.st_mtime_ns)
+        self._memory: mmap.mmap | bytes | None = None
+
+    @property
+    def memory(self) -> mmap.mmap | bytes:
+        memory = self._memory
+        if memory is None:
+            self.require_unchanged()
+            with open(self._absolute, "rb") as file:
+                memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if self.size else b""
+            self._memory = memory
+        return memory
+
+    def unmap(self) -> None:
+        """Lets the mapping end with the last array that views it."""
+        self._memory = None
+
+    def require_unchanged(self) -> None:
+        status = self._absolute.stat()
+        if (status.st_size, status.st_mtime_ns) != self.stamp:
+            raise FormatError(f"{self.path} has changed since it was opened")
+
+    def require_size(self, needed: int, what: str) -> None:
+        if needed > self.size:
+            raise FormatError(
+                f"{self.path} is cut short: {what} needs {needed} bytes, and it has {self.size}"
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_memory": None}
+
+
+class Header(NamedTuple):
+    """What a file that is being written says of a tensor."""
+
+    name: str
+    dtype: str
+    shape: Shape
+    nbytes: int
+
+    @classmethod
+    def of(cls, name: str, dtype: str, shape: Shape) -> "Header":
+        return cls(name, dtype, shape, math.prod(shape) * item_bytes(dtype))
+
+
+class Stored(NamedTuple):
+    name: str
+    dtype: str
+    """NumPy's name for it, if NumPy has one."""
+    shape: Shape
+    file: File
+    offset: int
+    nbytes: int
+
+    def array(self) -> Array:
+        return np.ndarray(self.shape, named(self.dtype), self.file.memory, self.offset)
+
+    def json(self) -> dict[str, Any]:
+        """The JSON object that this tensor's bytes spell."""
+        size = min(self.nbytes, MAX_JSON_BYTES + 1)
+        return parse_json(self.file.memory[self.offset : self.offset + size], self.place)
+
+    def viewed(self, dtype: str | None = None, shape: Shape | None = None) -> "Stored":
+        return self._replace(
+            dtype=dtype or self.dtype, shape=self.shape if shape is None else shape
+        )
+
+    def expect(self, *dtypes: str, rank: int | None = None) -> "Stored":
+        if self.dtype not in dtypes:
+            raise self.error(f"is {self.dtype}, where {' or '.join(dtypes)} is expected")
+        if rank is not None and len(self.shape) != rank:
+            raise self.error(f"has shape {self.shape}, where rank {rank} is expected")
+        return self
+
+    @property
+    def place(self) -> str:
+        return f"{self.file.path}: {brief(self.name)}"
+
+    def error(self, fault: str) -> FormatError:
+        return FormatError(f"{self.place} {fault}")
+
+
+class Derived(NamedTuple):
+    """An array that is computed from stored ones when its tensor is built. It must pickle."""
+
+    function: Callable[..., Array]
+    arguments: tuple[Any, ...]
+    """Each `Stored` among them is passed as an array."""
+
+    def array(self) -> Array:
+        return self.function(*(a.array() if isinstance(a, Stored) else a for a in self.arguments))
+
+
+class Entry(NamedTuple):
+    """One tensor of a checkpoint, not yet built."""
+
+    name: str
+    format: str
+    shape: Shape
+    data: Stored
+    options: dict[str, Any] | None = None
+    """What describes a quantised tensor, with a `Stored` or `Derived` for each array; None if the
+    tensor is `data` itself. An option "data" takes the place of that."""
+    fault: str | None = None
+    """Why the tensor, though listed, cannot be read."""
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.options is not None
+
+    @property
+    def parts(self) -> list[Stored]:
+        found = [self.data]
+        for option in (self.options or {}).values():
+            inputs = option.arguments if isinstance(option, Derived) else (option,)
+            found += [part for part in inputs if isinstance(part, Stored) and part not in found]
+        return found
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self.parts)
+
+    def require_readable(self) -> None:
+        if self.fault:
+            raise self.data.error(self.fault)
+
+    def build(self) -> Tensor:
+        self.require_readable()
+        if self.options is None:
+            return self.data.array()
+        given = {"data": self.data, "shape": self.shape, **self.options}
+        options = {
+            k: o.array() if isinstance(o, (Stored, Derived)) else o for k, o in given.items()
+        }
+        try:
+            return wrap(rebuild(format=self.format, **options))
+        except (TypeError, ValueError, OverflowError) as error:
+            raise self.data.error(f"is not valid {self.format}: {error}") from None
+
+    def qarray(self) -> QArray:
+        """A plain array of floats too."""
+        tensor = self.build()
+        return tensor if isinstance(tensor, QArray) else QArray(tensor, self.format)
+
+    def position(self, flat: int) -> list[int]:
+        return [int(index) for index in np.unravel_index(flat, self.shape)]
+
+
+def is_shape(value: Any) -> bool:
+    """Whether `value` is a list of sizes that NumPy could give an array."""
+    return (
+        isinstance(value, (list, tuple))
+        and len(value) <= MAX_RANK
+        and all(type(size) is int and size >= 0 for size in value)
+        and math.prod(filter(None, value)) < 2**59
+    )
+
+
+def parse_json(text: bytes | str, place: object, **options: Any) -> dict[str, Any]:
+    if len(text) > MAX_JSON_BYTES:
+        raise FormatError(f"{place} is past the limit of {MAX_JSON_BYTES} bytes of JSON")
+    try:
+        value = json.loads(text, **options)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{place} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise FormatError(f"{place} holds {brief(value)}, where a JSON object is expected")
+    return value
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return parse_json(File(path).memory[: MAX_JSON_BYTES + 1], path)

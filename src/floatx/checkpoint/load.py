@@ -1,0 +1,58 @@
+"""The verb that opens a checkpoint."""
+
+import os
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+from .contents import Contents, read_contents
+from .files.stored import Tensor
+
+
+class Checkpoint(Mapping[str, Tensor]):
+    """What `load` returns: tensors by name, each built when it is asked for."""
+
+    __module__ = "floatx"
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        """The strings of a safetensors header, or a GGUF file's values, with lists for arrays."""
+        if self._contents.is_gguf:
+            return {key: field.value() for key, field in self._contents.metadata.items()}
+        return dict(self._contents.metadata)
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._contents.entries[name].build()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._contents.entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._contents.entries)
+
+    def __len__(self) -> int:
+        return len(self._contents.entries)
+
+    def __repr__(self) -> str:
+        source, files = self._contents.source, self._contents.files
+        path = source.folder if source.whole_folder else files[0].path
+        return f"<checkpoint {str(path)!r} of {len(self)} tensors>"
+
+
+def load(
+    path: str | os.PathLike[str], *, raw: bool = False, allow_unscaled: bool = False
+) -> Checkpoint:
+    """Opens a checkpoint as a read-only mapping from names to tensors, with `.metadata`.
+
+    Only headers are read. A quantised weight comes as one QArray, under the name that it has in
+    the dense model, and any other tensor as a NumPy array. Both are views of the mapped file.
+
+    Args:
+        path: A safetensors or GGUF file, a Hugging Face folder, or the id of a model on the Hub.
+        raw: Give the tensors of a safetensors checkpoint as stored, with scales apart from codes.
+        allow_unscaled: Take 1 for the scale of an FP8 weight that ought to have one and has not.
+    """
+    return Checkpoint(read_contents(path, raw=raw, allow_unscaled=allow_unscaled))

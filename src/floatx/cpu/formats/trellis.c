@@ -1,0 +1,126 @@
+/* Tile functions of the trellis formats.
+ *
+ * Gathers are slow on most CPUs, and a codebook is too large for shuffles. But two neighbouring
+ * states span only 2k + 6 bits, so one plain load from a table of pairs fetches both levels. */
+#include "tiles/short_cut.h"
+#include "trellis.h"
+
+FX_INLINE const uint8_t *next_blocks(const fx_reader *reader, int k) {
+    const uint8_t *block = reader->row + (uint64_t)reader->col / FX_TCQ_GROUP * FX_TCQ_BYTES(k);
+    fx_prefetch(reader, block, FX_TILE / FX_TCQ_GROUP * FX_TCQ_BYTES(k));
+    return block;
+}
+
+/* C[s[t]] for the 16 values from `first` on. Their states lie within one 64-bit word. */
+FX_INLINE void load_levels(const uint8_t *block, int k, const double *pairs, int first, vf32 *v) {
+    const int byte = FX_TCQ_STRING + k * first / 8, start = FX_MIN(byte, FX_TCQ_BYTES(k) - 8);
+    uint64_t word;
+    memcpy(&word, block + start, 8);
+    size_t index[8];
+    FX_UNROLL
+    for (int i = 0; i < 8; i++)
+        index[i] = word >> (8 * (byte - start) + 2 * k * i) & ((FX_TCQ_STATES(k) << k) - 1);
+#if FX_LANES == 1
+    for (int i = 0; i < 8; i++) memcpy(v + 2 * i, pairs + index[i], 8);
+#else
+    FX_UNROLL
+    for (int i = 0; i < 16 / FX_LANES; i++) v[i] = load_pairs(pairs, index + i * FX_LANES / 2);
+#endif
+}
+
+FX_INLINE void decode_group(const uint8_t *block, int k, const double *pairs, bool rotated,
+                            float *out) {
+    vf32 v[GROUP_VECTORS];
+    FX_UNROLL
+    for (int t = 0; t < FX_TCQ_GROUP; t += 16) load_levels(block, k, pairs, t, v + t / FX_LANES);
+    const float d = first_lane(load_f16(block));
+    FX_UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++) v[i] *= d;
+    if (!rotated) unrotate(v);
+    store_group(out, v);
+}
+
+#if FX_LANES == 16
+/* Vector i of b * z, which is what H takes. */
+FX_INLINE vf32 load_signed(const uint8_t *block, int k, const double *pairs, vf32 d, int i) {
+    vf32 levels;
+    load_levels(block, k, pairs, i * FX_LANES, &levels);
+    return levels * with_signs(d, fx_tcq_signs_b, i);
+}
+
+/* Look-ups keep the integer units busy and the rotation the vector units, but each is too long for
+ * a CPU to overlap with the other unaided. With registers for two groups, the second one's look-ups
+ * go between the first one's passes. PIN holds the compiler to that order. */
+#define PIN(vector) __asm__ volatile("" : "+v"(vector))
+
+FX_INLINE void decode_two_groups(const uint8_t *block, int k, const double *pairs, fx_sink *sink) {
+    const uint8_t *next = block + FX_TCQ_BYTES(k);
+    const vf32 d = splat_f16(block), next_d = splat_f16(next);
+    vf32 first[GROUP_VECTORS], second[GROUP_VECTORS];
+    FX_UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++) first[i] = load_signed(block, k, pairs, d, i);
+    FX_UNROLL
+    for (int step = 0; step < 4 * GROUP_VECTORS; step++) {
+        const int pass = step / GROUP_VECTORS, i = step % GROUP_VECTORS;
+        first[i] = butterfly(first[i], 1 << pass);
+        PIN(first[i]);
+        if (step % 4) continue;
+        second[step / 4] = load_signed(next, k, pairs, next_d, step / 4);
+        PIN(second[step / 4]);
+    }
+    finish_hadamard(first, fx_tcq_signs_a);
+    FX_UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++) fx_emit(sink, i * FX_LANES, first[i]);
+    FX_UNROLL
+    for (int step = 0; step < 4 * GROUP_VECTORS; step++) {
+        const int pass = step / GROUP_VECTORS, i = step % GROUP_VECTORS;
+        second[i] = butterfly(second[i], 1 << pass);
+        PIN(second[i]);
+    }
+    finish_hadamard(second, fx_tcq_signs_a);
+    FX_UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++) fx_emit(sink, FX_TCQ_GROUP + i * FX_LANES, second[i]);
+}
+
+FX_INLINE void stream_tiles(fx_reader *reader, fx_writer *writer, int64_t n_tiles, int k) {
+    if (!fx_can_lend_stream(writer) || reader->tensor->parameter[FX_TCQ_ROTATED]) return;
+    fx_sink sink = fx_lend_stream(writer);
+    for (; n_tiles; n_tiles--, sink.out += FX_TILE, reader->col += FX_TILE)
+        decode_two_groups(next_blocks(reader, k), k, reader->tensor->side[FX_TCQ_PAIRS], &sink);
+    fx_return_stream(writer, &sink);
+}
+
+void FX_KERNEL(fx_stream_tcq3)(fx_reader *reader, fx_writer *writer, int64_t n_tiles,
+                               void *context) {
+    (void)context, stream_tiles(reader, writer, n_tiles, 3);
+}
+
+void FX_KERNEL(fx_stream_tcq2)(fx_reader *reader, fx_writer *writer, int64_t n_tiles,
+                               void *context) {
+    (void)context, stream_tiles(reader, writer, n_tiles, 2);
+}
+#endif
+
+FX_INLINE void decode_groups(fx_reader *reader, int n, float *out, int k) {
+    const double *pairs = reader->tensor->side[FX_TCQ_PAIRS];
+    const bool rotated = reader->tensor->parameter[FX_TCQ_ROTATED];
+    const uint8_t *block = next_blocks(reader, k);
+
+#if FX_LANES == 16
+    if (n == 2 * FX_TCQ_GROUP && !rotated) {
+        fx_sink sink = fx_tile_sink(out);
+        decode_two_groups(block, k, pairs, &sink);
+        return;
+    }
+#endif
+    for (const float *end = out + n; out < end; out += FX_TCQ_GROUP, block += FX_TCQ_BYTES(k))
+        decode_group(block, k, pairs, rotated, out);
+}
+
+void FX_KERNEL(fx_decode_tcq3)(fx_reader *reader, int n, float *out) {
+    decode_groups(reader, n, out, 3);
+}
+
+void FX_KERNEL(fx_decode_tcq2)(fx_reader *reader, int n, float *out) {
+    decode_groups(reader, n, out, 2);
+}

@@ -1,0 +1,98 @@
+/* A group of 128 values in vectors, and the steps of floatx/formats/trellis.h that work on it as a
+ * whole. */
+#ifndef FLOATX_TCQ_GROUP_H
+#define FLOATX_TCQ_GROUP_H
+
+#include "floatx/formats/trellis.h"
+#include "simd/tcq_lanes.h"
+
+enum { GROUP_VECTORS = FX_TCQ_GROUP / FX_LANES };
+
+FX_INLINE void load_group(const void *from, vf32 *v) {
+    FX_UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++)
+        v[i] = load_f32((const uint8_t *)from + i * sizeof(vf32));
+}
+
+FX_INLINE void store_group(void *to, const vf32 *v) {
+    FX_UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++) store_f32((uint8_t *)to + i * sizeof(vf32), v[i]);
+}
+
+FX_INLINE float first_lane(vf32 x) {
+    float first;
+    memcpy(&first, &x, sizeof first);
+    return first;
+}
+
+/* x, negated in lane l if bit l of `bits` is set. */
+FX_INLINE vf32 negate_lanes(vf32 x, uint32_t bits) {
+    return as_f32(as_u32(x) ^ splat_u32(bits) >> lane_numbers() << 31);
+}
+
+FX_INLINE vf32 with_signs(vf32 x, const uint32_t signs[4], int i) {
+    return negate_lanes(x, signs[i * FX_LANES / 32] >> i * FX_LANES % 32);
+}
+
+/* A pass of H within a vector. The product with 1 or -1 is exact, so only the sum is rounded. */
+FX_INLINE vf32 butterfly(vf32 x, int h) {
+    const vf32 sign = as_f32(as_u32(splat(1)) | lane_numbers() / h << 31);
+    return h < FX_LANES ? fmadd(x, sign, exchange(x, h)) : x;
+}
+
+/* The passes of H between vectors, then r and the signs. */
+FX_INLINE void finish_hadamard(vf32 *v, const uint32_t after[4]) {
+    FX_UNROLL
+    for (int pass = 0; pass < __builtin_ctz(GROUP_VECTORS); pass++) {
+        const int h = 1 << pass;
+        FX_UNROLL
+        for (int pair = 0; pair < GROUP_VECTORS / 2; pair++) {
+            const int i = pair + (pair & -h);
+            const vf32 sum = v[i] + v[i + h], difference = v[i] - v[i + h];
+            v[i] = sum, v[i + h] = difference;
+        }
+    }
+    FX_UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++) v[i] *= with_signs(splat(FX_TCQ_R), after, i);
+}
+
+FX_INLINE void hadamard(vf32 *v, const uint32_t before[4], const uint32_t after[4]) {
+    FX_UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++) {
+        v[i] = with_signs(v[i], before, i);
+        v[i] = butterfly(butterfly(butterfly(butterfly(v[i], 1), 2), 4), 8);
+    }
+    finish_hadamard(v, after);
+}
+
+FX_INLINE void rotate(vf32 *v) { hadamard(v, fx_tcq_signs_a, fx_tcq_signs_b); }
+FX_INLINE void unrotate(vf32 *v) { hadamard(v, fx_tcq_signs_b, fx_tcq_signs_a); }
+
+FX_INLINE float length(const vf32 *v) {
+    enum { WARP = 32 / FX_LANES };
+    vf32 w[WARP];
+    FX_UNROLL
+    for (int i = 0; i < WARP; i++) {
+        const vf32 a = v[i], b = v[i + WARP], c = v[i + 2 * WARP], d = v[i + 3 * WARP];
+        w[i] = a * a + b * b + c * c + d * d;
+    }
+    FX_UNROLL
+    for (int pass = 0; pass < 5; pass++) {
+        const int h = 16 >> pass;
+        if (h < FX_LANES) w[0] += exchange(w[0], h);
+        FX_UNROLL
+        for (int i = 0; i < h / FX_LANES; i++) w[i] += w[i + h / FX_LANES];
+    }
+    return __builtin_sqrtf(first_lane(w[0]));
+}
+
+/* Turns x into y, and returns n. */
+FX_INLINE float whiten(vf32 *v) {
+    const float n = length(v), inverse = n > FX_TCQ_TINY ? 1 / n : 0;
+    FX_UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++) v[i] *= inverse;
+    rotate(v);
+    return n;
+}
+
+#endif

@@ -1,0 +1,51 @@
+/* Bags are pooled a window of indices at a time. window.c fills the window, and so deals with
+ * index types, checks, weights, padding and means. stripes.c or tiles.c then adds up its
+ * rows, and so deals with formats and widths. */
+#ifndef FLOATX_BAG_WINDOW_H
+#define FLOATX_BAG_WINDOW_H
+
+#include "job.h"
+#include "simd/prefetch.h"
+#include "tiles/reader.h"
+#include "tiles/writer.h"
+
+enum {
+    FX_WINDOW = 512,       /* the most rows, and the most bags */
+    FX_STRIPE_VECTORS = 8, /* the most sums that stay in registers */
+    FX_WINDOW_AHEAD = 72,  /* further rows, which are only for prefetching */
+};
+
+typedef struct {
+    /* A whole vector can be loaded from each row, even from a narrower one. */
+    const uint8_t *rows[FX_WINDOW + FX_WINDOW_AHEAD];
+    int64_t numbers[FX_WINDOW + FX_WINDOW_AHEAD]; /* only if `has_numbers` */
+    float weights[FX_WINDOW];
+    int ends[FX_WINDOW]; /* of each bag, among `rows` */
+    int n_bags;
+    uint8_t *out; /* the first bag's row */
+    bool resumes; /* the first bag began in an earlier window, and `out` has its result so far */
+    bool has_numbers;
+    bool is_far;                 /* the table is too large to stay in the caches */
+    const uint8_t *next_indices; /* the next window's, for prefetching */
+} fx_bag_window;
+
+/* Both write each bag's weighted sum, or its maximum, which for an empty one is minus infinity. The
+ * first needs fx_has_stripes, and may change `rows`. */
+#define fx_has_stripes FX_KERNEL(fx_has_stripes)
+#define fx_pool_stripes FX_KERNEL(fx_pool_stripes)
+#define fx_pool_tiles FX_KERNEL(fx_pool_tiles)
+bool fx_has_stripes(const fx_bags *bags);
+void fx_pool_stripes(const fx_bags *bags, fx_bag_window *window);
+void fx_pool_tiles(const fx_bags *bags, const fx_bag_window *window, fx_reader *reader);
+
+FX_INLINE vf32 start_value(bool is_max) { return splat(is_max ? -__builtin_inff() : 0.0f); }
+
+/* On every ISA, `maximum` keeps a NaN that is its second argument. */
+FX_INLINE vf32 pool(vf32 so_far, vf32 x, float weight, bool is_max) {
+    return is_max ? choose(is_nan(x), x, maximum(x, so_far)) : fmadd(x, splat(weight), so_far);
+}
+
+/* Where the table is in the caches, a longer prefetch only crowds the first level. */
+FX_INLINE int near_rows_ahead(int row_bytes) { return FX_MIN(3072 / (row_bytes + FX_LINE), 24); }
+
+#endif

@@ -1,0 +1,51 @@
+/* Products with quantised weights. */
+#ifndef FLOATX_LINEAR_JOB_H
+#define FLOATX_LINEAR_JOB_H
+
+#include "tiles/tile.h"
+
+/* out[m][n] = the dot product of row m of `x` and row n of `weights`, summed in float32 in an order
+ * that does not depend on `threads`. With `int8`, x is first rounded to 8 bits, and the weights
+ * must be such as an fx_panel_function takes. Returns false if memory runs out. */
+bool fx_linear(const fx_tensor *x, const fx_tensor *weights, float *out, bool int8, int threads);
+
+/* The weights are unpacked once for this many rows of x. */
+#define FX_LINEAR_BATCH 16
+
+/* That call, as its threads see it. */
+typedef struct {
+    const fx_tensor *x, *weights;
+    int64_t first_x_row;
+    int n_x_rows;
+    /* Each row of x, laid out in whole tiles: as float32, with zeros past its end, or as int8. */
+    uint8_t *laid_out;
+    int64_t tiles_per_row, laid_out_row_bytes;
+    float *out; /* [n_x_rows][weights->rows] */
+    int64_t chunk_rows;
+} fx_linear_job;
+
+/* A row of x in 8 bits, with one scale for each 32 values as in ggml's Q8_0, but in float32 so that
+ * large activations stay finite. Its last group is padded with zeros. Then it begins again, for a
+ * tile, to meet the next row of a run of weights. */
+typedef struct {
+    int8_t *codes;
+    /* For each group. */
+    int32_t *excess; /* see dot_groups */
+    float *scale;
+    float *sum; /* of the values that the codes stand for */
+} fx_int8_row;
+
+#define FX_INT8_TILE_BYTES (FX_TILE + 3 * 4 * FX_GROUPS)
+
+FX_INLINE float *fx_float32_x(const fx_linear_job *job, int64_t row) {
+    return (float *)(job->laid_out + row * job->laid_out_row_bytes);
+}
+
+FX_INLINE fx_int8_row fx_int8_x(const fx_linear_job *job, int64_t row) {
+    const int64_t n_groups = (job->tiles_per_row + 1) * FX_GROUPS;
+    int8_t *codes = (int8_t *)job->laid_out + row * job->laid_out_row_bytes;
+    float *numbers = (float *)(codes + n_groups * FX_GROUP);
+    return (fx_int8_row){codes, (int32_t *)numbers, numbers + n_groups, numbers + 2 * n_groups};
+}
+
+#endif

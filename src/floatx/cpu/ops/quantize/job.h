@@ -1,0 +1,64 @@
+/* The encoders of elements, GGUF blocks and fused rows.
+ *
+ * A `source` may have any format. A `target` has the same rows and columns, and its data is
+ * contiguous and is written to. Those that return a number give an fx_fault. */
+#ifndef FLOATX_QUANTIZE_JOB_H
+#define FLOATX_QUANTIZE_JOB_H
+
+#include "floatx/encode/scale_rules.h"
+#include "runtime/fault.h"
+#include "tiles/tile.h"
+
+/* Raises each of the target's float32 scales to the largest of the source's values in its block.
+ * NaN and infinity are faults. */
+int64_t fx_block_maxima(const fx_tensor *source, const fx_tensor *target, fx_maximum_of of,
+                        int threads);
+
+/* Turns n maxima into scales, in the rule's format, and overwrites them with the factors that
+ * fx_encode_elements is to apply. */
+void fx_compute_scales(float *maxima, int64_t n, fx_scale_rule rule, fx_format element,
+                       float global_scale, void *scales, int threads);
+
+typedef struct {
+    bool saturate;
+    bool through_bf16; /* round the scaled values to bfloat16 first */
+} fx_element_options;
+
+/* Rounds to the target's element format. If the target has scales, each value first goes through
+ * the arithmetic that decoding would apply to a code, and NaN and infinity are faults. */
+int64_t fx_encode_elements(const fx_tensor *source, const fx_tensor *target,
+                           fx_element_options options, int threads);
+
+/* `importance` is NULL, or float32 with the source's rows and columns, finite and not negative.
+ * Faults are NaN, infinity and values too large for a float16 scale. */
+int64_t fx_encode_gguf(const fx_tensor *source, const fx_tensor *target,
+                       const fx_tensor *importance, int threads);
+
+/* A fault is the start of a row that the format cannot hold. */
+int64_t fx_encode_rowwise(const fx_tensor *source, const fx_tensor *target, int threads);
+
+/* Those calls, as their threads see them. */
+typedef struct {
+    const fx_tensor *source, *target;
+    fx_fault *fault;
+    union {
+        fx_maximum_of maximum_of;
+        fx_element_options elements;
+        const fx_tensor *importance;
+    };
+    /* A chunk is some whole rows, or else whole tiles of one. */
+    int64_t chunk_rows, chunk_cols, chunks_per_row;
+} fx_encode_job;
+
+enum { FX_SCALES_PER_CHUNK = 1 << 17 };
+
+typedef struct {
+    float *maxima;
+    int64_t n;
+    fx_scale_rule rule;
+    fx_format element;
+    float global_scale;
+    uint8_t *scales;
+} fx_scales_job;
+
+#endif

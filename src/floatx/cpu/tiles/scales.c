@@ -1,0 +1,139 @@
+#include "scales.h"
+
+#include "formats/elements.h"
+#include "formats/packed_int.h"
+#include "writer.h"
+
+static void round_to(fx_format dtype, float *values, int n) {
+    uint8_t narrow[2 * FX_TILE];
+    fx_narrow(values, n, dtype, narrow);
+    fx_widen(dtype, narrow, FX_CEIL_DIV(n, FX_LANES) * FX_LANES, values);
+}
+
+static void widen_operand(const fx_operand *operand, int64_t first, int n, float *out) {
+    if (operand->single) {
+        fx_widen(operand->format, operand->data, 1, out);
+        const vf32 value = splat(out[0]);
+        FOR_VECTORS(i, n) store_f32(out + i, value);
+    } else {
+        const uint8_t *data = operand->data + first * fx_formats[operand->format].block_bytes;
+        fx_widen(operand->format, data, n, out);
+    }
+}
+
+void fx_fill_scale_window(fx_reader *reader) {
+    const fx_tensor *tensor = reader->tensor;
+    fx_scale_cursor *s = &reader->scales;
+    const int n = (int)FX_MIN(s->row_end - s->index, FX_TILE);
+    s->window_begin = s->index, s->window_end = s->index + n;
+    if (tensor->packing.bits) {
+        fx_widen_groups(reader, s->index - (s->row_end - s->per_row), n);
+        return;
+    }
+
+    widen_operand(&tensor->scale, s->index, n, s->scale);
+    if (tensor->zero_point.data) widen_operand(&tensor->zero_point, s->index, n, s->zero_point);
+    if (tensor->bias.data) widen_operand(&tensor->bias, s->index, n, s->bias);
+    if (tensor->global_scale.data) {
+        float global[FX_LANES];
+        widen_operand(&tensor->global_scale, 0, 1, global);
+        if (tensor->global_divide) {
+            FOR_VECTORS(i, n) store_f32(s->scale + i, load_f32(s->scale + i) / global[0]);
+        } else {
+            FOR_VECTORS(i, n) store_f32(s->scale + i, load_f32(s->scale + i) * global[0]);
+        }
+    }
+    if (reader->operand_dtype != FX_float32) round_to(reader->operand_dtype, s->scale, n);
+
+    /* The next window, as the scales' own stream is too thin for the hardware to follow. */
+    const int scale_bytes = fx_formats[tensor->scale.format].block_bytes;
+    if (n == FX_TILE && reader->lookahead)
+        for (int i = 0; i < FX_TILE * scale_bytes; i += FX_LINE)
+            __builtin_prefetch(
+                (const void *)((uintptr_t)tensor->scale.data + s->window_end * scale_bytes + i));
+}
+
+/* Writes n <= FX_TILE numbers and up to a vector more: each entry of `window` for a run of them,
+ * where `phase` of the first run is past. */
+FX_INLINE void repeat(const float *window, int64_t run, int64_t phase, int n, float *room) {
+    if (run >= FX_LANES) { /* a run's last vector spills over, and the next run writes over that */
+        for (int i = 0, end; i < n; i = end, phase = 0) {
+            const vf32 value = splat(*window++);
+            end = (int)FX_MIN(i + run - phase, n);
+            for (int j = i; j < end; j += FX_LANES) store_f32(room + j, value);
+        }
+    } else { /* lane l takes entry (phase + l) / run, divided by multiplying */
+        const uint32_t reciprocal = FX_CEIL_DIV(65536, (uint32_t)run);
+        const vu32 lane_steps = lane_numbers() * reciprocal;
+        FOR_VECTORS(i, n) {
+            const uint32_t position = (uint32_t)phase + i, entry = position * reciprocal >> 16;
+            const uint32_t past = position - entry * (uint32_t)run;
+            store_f32(room + i,
+                      permute(load_f32(window + entry), (lane_steps + past * reciprocal) >> 16));
+        }
+    }
+}
+
+/* One entry of `window` for each of the tile's n values. `room` holds FX_TILE + FX_LANES. */
+static const float *spread(const fx_reader *reader, const float *window, int n, float *room) {
+    window += reader->scales.index - reader->scales.window_begin;
+    if (reader->tensor->run == 1) return window;
+    repeat(window, reader->tensor->run, reader->scales.phase, n, room);
+    return room;
+}
+
+void fx_apply_scales(const fx_reader *reader, int n, float *tile) {
+    const fx_tensor *tensor = reader->tensor;
+    _Alignas(FX_LINE) float room[2][FX_TILE + FX_LINE / 4];
+
+    if (reader->scales.has_zero_point) {
+        const float *zero_point = spread(reader, reader->scales.zero_point, n, room[0]);
+        FOR_VECTORS(i, n) store_f32(tile + i, load_f32(tile + i) - load_f32(zero_point + i));
+    }
+    if (reader->scales.round_codes) round_to(reader->operand_dtype, tile, n);
+
+    const float *scale = spread(reader, reader->scales.scale, n, room[0]);
+    if (tensor->bias.data) {
+        const float *bias = spread(reader, reader->scales.bias, n, room[1]);
+        FOR_VECTORS(i, n)
+            store_f32(tile + i, fmadd(load_f32(tile + i), load_f32(scale + i), load_f32(bias + i)));
+    } else if (tensor->divide) {
+        FOR_VECTORS(i, n) store_f32(tile + i, load_f32(tile + i) / load_f32(scale + i));
+    } else {
+        FOR_VECTORS(i, n) store_f32(tile + i, load_f32(tile + i) * load_f32(scale + i));
+    }
+}
+
+void fx_scale_levels(fx_reader *reader, int n, const fx_unpacked *codes, fx_panel *panel,
+                     int group) {
+    const fx_tensor *t = reader->tensor;
+    if (!t->scale.data) {
+        fx_fill_groups(panel, group, n, rescaled(*codes, splat(1), splat(0), splat(0)));
+        return;
+    }
+    fx_scale_cursor *s = &reader->scales;
+    const int64_t n_passed = (s->phase + n) / t->run, phase = (s->phase + n) % t->run;
+    const int n_scales = (int)n_passed + (phase > 0);
+    if (s->index < s->window_begin || s->index + n_scales > s->window_end)
+        fx_fill_scale_window(reader);
+
+    /* Once for each scale, and then spread over its groups. */
+    const int64_t first = s->index - s->window_begin, run = FX_CEIL_DIV(t->run, FX_GROUP);
+    _Alignas(FX_LINE) float room[2][FX_TILE + FX_LANES];
+    float *scales = run == 1 ? panel->scale + group : room[0];
+    float *offsets = run == 1 ? panel->offset + group : room[1];
+    FOR_VECTORS(i, n_scales) {
+        const vf32 scale = load_f32(s->scale + first + i);
+        const vf32 zero = s->has_zero_point ? load_f32(s->zero_point + first + i) : splat(0);
+        const vf32 bias = t->bias.data ? load_f32(s->bias + first + i) : splat(0);
+        const fx_unpacked u = rescaled(*codes, t->divide ? 1.0f / scale : scale, zero, bias);
+        store_f32(scales + i, u.scale), store_f32(offsets + i, u.offset);
+    }
+    if (run > 1) {
+        const int n_groups = FX_CEIL_DIV(n, FX_GROUP);
+        repeat(scales, run, s->phase / FX_GROUP, n_groups, panel->scale + group);
+        repeat(offsets, run, s->phase / FX_GROUP, n_groups, panel->offset + group);
+    }
+    panel->is_signed = codes->is_signed;
+    s->index += n_passed, s->phase = phase;
+}

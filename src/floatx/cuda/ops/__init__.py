@@ -1,0 +1,1 @@
+"""A package for each verb: its kernels, and the functions that launch them."""

@@ -1,0 +1,192 @@
+"""A Layout in the form that kernels take: a structure, and the constants to compile with."""
+
+import ctypes
+import math
+from ctypes import c_bool, c_int, c_int64, c_void_p
+
+import numpy as np
+
+from floatx._base.arrays import Array
+from floatx._base.dtypes import dtype_name
+from floatx._base.layout import Axis, Layout, Packing, Streams, merged
+from floatx._registry.formats import FORMAT_IDS, REGISTRY
+from floatx._registry.table import MAX_AXES
+
+from .launch import TILE, WARP, address, ceil_div, lanes_for
+
+_OPERANDS = ("scale", "global_scale", "zero_point", "bias")
+_ABSENT = -1
+
+
+class _Operand(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("format", c_int), ("single", c_bool))
+
+
+class _Streams(ctypes.Structure):
+    _fields_ = (
+        ("words", c_void_p),
+        ("line_step", c_int64),
+        ("word_step", c_int64),
+        ("style", c_int),
+    )
+
+
+class _Packing(ctypes.Structure):
+    _fields_ = (
+        *((name, c_int) for name in ("bits", "zero")),
+        *((name, _Streams) for name in ("codes", "zeros")),
+        *((name, c_int64) for name in ("n_groups", "row_step", "group_step")),
+        *((name, c_void_p) for name in ("groups", "places")),
+    )
+
+
+class _Structure(ctypes.Structure):
+    """fx_tensor (include/floatx/api/tensor.h)"""
+
+    _fields_ = (
+        ("format", c_int),
+        ("data", c_void_p),
+        ("end", c_void_p),
+        ("rows", c_int64),
+        ("cols", c_int64),
+        ("n_axes", c_int),
+        ("axes", c_int64 * 4 * MAX_AXES),
+        *((name, _Operand) for name in _OPERANDS),
+        ("run", c_int64),
+        ("divide", c_bool),
+        ("global_divide", c_bool),
+        ("first_row", c_int64),
+        ("height", c_int64),
+        ("in_bands", c_bool),
+        ("packing", _Packing),
+        ("side", c_void_p * 4),
+        ("parameter", c_int64 * 4),
+    )
+
+
+class Tensor:
+    """Kernels take `argument`, and those that read the tensor are compiled with `constants`."""
+
+    __slots__ = ("argument", "constants", "is_rotated", "layout", "rows")
+
+    def __init__(self, layout: Layout) -> None:
+        if len(layout.axes) > MAX_AXES:
+            raise ValueError(f"{len(layout.axes)} axes, where the limit is {MAX_AXES}")
+        self.layout, self.rows = layout, layout.rows
+        self.is_rotated = REGISTRY[layout.format].is_rotated
+        # CuPy passes a NumPy array of one item by value.
+        self.argument = np.frombuffer(bytes(_structure(layout)), f"V{ctypes.sizeof(_Structure)}")
+        self.constants = _constants(layout)
+
+    def as_target(self) -> dict[str, int]:
+        """`constants`, for a kernel that reads another tensor."""
+        return {f"target_{key}": value for key, value in self.constants.items()}
+
+    def lanes(self, values_per_lane: int = 16) -> int:
+        """How many threads share a tile. It takes a whole warp to undo a rotation."""
+        return WARP if self.is_rotated else lanes_for(self.layout.cols, values_per_lane)
+
+    def threads_per_row(self) -> int:
+        return ceil_div(self.layout.cols, TILE) * self.lanes()
+
+
+def rows_of(array: Array) -> Tensor:
+    """Any array as rows of bytes."""
+    leading = zip(array.shape[:-1], array.strides[:-1], strict=True)
+    axes = merged(Axis(size, stride, size, 0) for size, stride in leading)
+    row_bytes = array.shape[-1] * array.itemsize
+    return Tensor(Layout("uint8", array, axes, row_bytes, row_bytes))
+
+
+def _structure(layout: Layout) -> _Structure:
+    return _Structure(
+        format=FORMAT_IDS[layout.format],
+        data=address(layout.data),
+        rows=layout.rows,
+        cols=layout.cols,
+        n_axes=len(layout.axes),
+        axes=tuple(map(tuple, layout.axes)),
+        run=layout.run,
+        divide=layout.divide,
+        global_divide=layout.global_divide,
+        first_row=layout.first_row,
+        height=layout.height,
+        packing=_packing(layout.packing) if layout.packing else _Packing(),
+        side=tuple(map(_pointer, layout.side)),
+        parameter=layout.parameters,
+        **{
+            name: _Operand(address(array), _format_id(array), array.size == 1)
+            for name in _OPERANDS
+            if (array := getattr(layout, name)) is not None and array.size
+        },
+    )
+
+
+def _packing(p: Packing) -> _Packing:
+    steps = (p.n_groups, p.row_step, p.group_step)
+    streams = (_streams(p.codes), _streams(p.zeros))
+    return _Packing(p.bits, p.zero, *streams, *steps, _pointer(p.groups), _pointer(p.places))
+
+
+def _streams(s: Streams | None) -> _Streams:
+    return _Streams(address(s.words), s.line_step, s.word_step, s.style) if s else _Streams()
+
+
+def _pointer(array: Array | None) -> int | None:
+    return None if array is None else address(array)
+
+
+def _constants(layout: Layout) -> dict[str, int]:
+    """See tile.cuh, lane.cuh, trellis.cuh and parts.cuh."""
+    format = REGISTRY[layout.format]
+    runs_are_whole = layout.scale is None or layout.run % 4 == 0 or layout.run >= layout.cols
+    constants = {
+        "format": FORMAT_IDS[layout.format],
+        "alignment": _alignment(layout),
+        "whole_quads": layout.cols % 4 == 0 and runs_are_whole,
+        **{name: _format_id(getattr(layout, name)) for name in _OPERANDS},
+        "divide": layout.divide,
+        "global_divide": layout.global_divide,
+        "operand_dtype": FORMAT_IDS["float32"],
+        "rotated": format.is_rotated and any(layout.parameters),
+        **dict.fromkeys(
+            ("code_bits", "code_style", "has_groups", "has_places", "run", "is_nested"), 0
+        ),
+        **dict.fromkeys(("zero_style", "scale_dtype", "bias_dtype"), _ABSENT),
+    }
+    if format.scales == "parts":
+        constants |= {
+            "alignment": 4,
+            "scale": _ABSENT,
+            "bias": _ABSENT,
+            "scale_dtype": constants["scale"],
+            "bias_dtype": constants["bias"],
+            "run": layout.run if layout.run.bit_count() == 1 else 0,
+            "is_nested": len(layout.side) > 1,
+        }
+    if packing := layout.packing:
+        constants |= {
+            "code_bits": packing.bits,
+            "code_style": packing.codes.style,
+            "zero_style": packing.zeros.style if packing.zeros else _ABSENT,
+            "has_groups": packing.groups is not None,
+            "has_places": packing.places is not None,
+        }
+    return constants
+
+
+def _alignment(layout: Layout) -> int:
+    """That of every row and block, up to the widest load that would read them."""
+    format = REGISTRY[layout.format]
+    if format.scales == "none":
+        widest = min(4 * format.block_bytes, 16)
+    elif format.gguf_type is not None:
+        widest = math.gcd(format.block_bytes, format.row_extra_bytes, 4)
+    else:
+        widest = 4
+    strides = (axis.stride for axis in layout.axes)
+    return math.gcd(address(layout.data), layout.row_bytes, widest, *strides)
+
+
+def _format_id(array: Array | None) -> int:
+    return _ABSENT if array is None else FORMAT_IDS[dtype_name(array.dtype)]
