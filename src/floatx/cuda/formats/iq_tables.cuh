@@ -10,7 +10,7 @@
 #include "lanes/lane.cuh"
 
 #include "floatx/formats/gguf/levels.h"
-#include "floatx/formats/gguf/unpacked.h"
+#include "floatx/formats/unpacked.h"
 
 template <typename Entry, int BITS> struct packed_table {
     static constexpr uint32_t CODES = sizeof(Entry), HALF = 1 << BITS * CODES;
