@@ -112,7 +112,8 @@ enum {
     X(packed_int,       checkpoint,   2,   1, 0,  -1, PARTS,  NEITHER, FX_INTEGER_LEVELS) \
     X(bnb4,             checkpoint,   2,   1, 0,  -1, PARTS,  NEITHER, 0)                 \
     X(bnb8,             checkpoint,   1,   1, 0,  -1, PARTS,  NEITHER, FX_INTEGER_LEVELS) \
-    X(mxfp4_transposed, checkpoint,   2,   1, 0,  -1, PARTS,  NEITHER, 0)
+    X(mxfp4_transposed, checkpoint,   2,   1, 0,  -1, PARTS,  NEITHER, 0)                 \
+    X(nvfp4_transposed, checkpoint,   2,   1, 0,  -1, PARTS,  NEITHER, 0)
 
 #define FX_FORMATS(X)     \
     FX_ROWWISE_FORMATS(X) \

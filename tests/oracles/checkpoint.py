@@ -3,6 +3,8 @@
 The libraries that own these layouts speak through the fixtures of tests/checkpoint.
 """
 
+import math
+
 import ml_dtypes
 import numpy as np
 
@@ -55,30 +57,42 @@ def gptq(rows, cols, rng, bits=4, version=2, group_size=None, shuffled=False):
     return _packed("gptq", data, values, **parts, **told)
 
 
-def awq(rows, cols, rng, group_size=None):
-    def interleaved(fields):
-        eights = np.pad(fields.T, ((0, 0), (0, -rows % 8))).reshape(fields.shape[1], -1, 8)
-        return stream(eights[..., [0, 2, 4, 6, 1, 3, 5, 7]].reshape(len(eights), -1), 4)
+def _quark_stream(fields, bits, signed, interleaved):
+    if signed:
+        fields = (fields - 2 ** (bits - 1)) % 2**bits
+    if interleaved:
+        eights = np.pad(fields, ((0, 0), (0, -fields.shape[1] % 8))).reshape(len(fields), -1, 8)
+        fields = eights[..., [0, 2, 4, 6, 1, 3, 5, 7]].reshape(len(fields), -1)
+    return stream(fields, bits)
+
+
+def awq(rows, cols, rng, group_size=None, **style):
+    def packed(fields):
+        return _quark_stream(fields.T, 4, style.get("signed"), style.get("interleaved", True))
 
     codes, zeros, scale, told, values = _grouped(rows, cols, rng, 4, group_size, False)
-    parts = {"scale": scale.T.copy(), "zeros": interleaved(zeros)}
-    return _packed("awq", interleaved(codes), values, **parts, **told)
+    parts = {"scale": scale.T.copy(), "zeros": packed(zeros)}
+    return _packed("awq", packed(codes), values, **parts, **told, **style)
 
 
-def packed_int(rows, cols, rng, bits=4, group_size=None, shuffled=False):
+def packed_int(rows, cols, rng, bits=4, group_size=None, shuffled=False, **style):
+    def packed(fields):
+        return _quark_stream(fields, bits, style.get("signed"), style.get("interleaved"))
+
     codes, zeros, scale, told, values = _grouped(rows, cols, rng, bits, group_size, shuffled)
-    parts = {"scale": scale, "zeros": stream(zeros.T, bits).T.copy(), "bits": bits}
-    return _packed("packed_int", stream(codes, bits), values, **parts, **told)
+    parts = {"scale": scale, "zeros": packed(zeros.T).T.copy(), "bits": bits}
+    return _packed("packed_int", packed(codes), values, **parts, **told, **style)
 
 
-def affine(rows, cols, rng, bits=4, group_size=None):
+def affine(rows, cols, rng, bits=4, group_size=None, experts=()):
     """A `packed_int` with biases for zero points, as MLX has it. float64 holds each sum exactly."""
-    codes, _, _, told, _ = _grouped(rows, cols, rng, bits, group_size, False)
+    codes, _, _, told, _ = _grouped(math.prod(experts) * rows, cols, rng, bits, group_size, False)
     groups = np.arange(cols) // told["group_size"]
-    scale, bias = rng.normal(size=(2, rows, groups[-1] + 1)).astype(np.float16)
-    values = codes * scale.astype(np.float64)[:, groups] + bias[:, groups]
+    scale, bias = rng.normal(size=(2, *experts, rows, groups[-1] + 1)).astype(np.float16)
+    data, codes = (a.reshape(*experts, rows, -1) for a in (stream(codes, bits), codes))
+    values = codes * scale.astype(np.float64)[..., groups] + bias[..., groups]
     parts = {"scale": scale, "bias": bias, "bits": bits}
-    return _packed("packed_int", stream(codes, bits), values.astype(np.float32), **parts, **told)
+    return _packed("packed_int", data, values.astype(np.float32), **parts, **told)
 
 
 def bnb4(rows, cols, rng, group_size=64, nested=False):
@@ -109,6 +123,19 @@ def mxfp4_transposed(rows, cols, rng, experts=()):
     scale = scale.astype(np.uint8).view(ml_dtypes.float8_e8m0fnu)
     values = code_values(data, "float4_e2m1fn_x2") * scale.astype(np.float32).repeat(32, -1)
     whole = _packed("mxfp4_transposed", data, values.swapaxes(-1, -2).copy(), scale=scale)
+    last = np.s_[..., height - rows :, :]
+    return Sample(lambda place: whole.build(place)[last], whole.expected[last])
+
+
+def nvfp4_transposed(rows, cols, rng, experts=()):
+    height = -(-rows // 16) * 16
+    data = random_codes("float4_e2m1fn_x2", (*experts, cols, height), rng)
+    scale = rng.integers(0, 127, (*experts, cols, height // 16), np.uint8)
+    scale, global_scale = scale.view(ml_dtypes.float8_e4m3fn), rng.random(1, np.float32)
+    factors = (scale.astype(np.float32) * global_scale).repeat(16, -1)
+    values = code_values(data, "float4_e2m1fn_x2") * factors
+    data, scale, values = (a.swapaxes(-1, -2).copy() for a in (data, scale, values))
+    whole = _packed("nvfp4_transposed", data, values, scale=scale, global_scale=global_scale)
     last = np.s_[..., height - rows :, :]
     return Sample(lambda place: whole.build(place)[last], whole.expected[last])
 

@@ -36,6 +36,7 @@ enum {
     FX_DOWN = 1,        /* the lines are columns, and not rows */
     FX_INTERLEAVED = 2, /* each eight fields lie in the order 0, 2, 4, 6, 1, 3, 5, 7 */
     FX_ONE_LOW = 4,     /* each is stored one too low */
+    FX_SIGNED = 8,      /* each is stored as two's complement of itself less the middle field */
 };
 
 /* Where the parts of packed integers lie (formats/packed_int.h). */
@@ -48,6 +49,14 @@ typedef struct {
     /* An int32 for each column, or NULL: its group, and where in the row its code is. */
     const uint8_t *groups, *places;
 } fx_packing;
+
+/* Steps that some checkpoints take after decoding, in this order (formats/adjustments.h). Only a
+ * reader takes them, so a short cut past it is not for a tensor that has `any`. */
+typedef struct {
+    bool any, swap_pairs, column_divide;
+    int rotation; /* how many columns are mixed, or 0 */
+    fx_operand row_scale, column_scale;
+} fx_adjustments;
 
 typedef struct {
     fx_format format;
@@ -70,6 +79,8 @@ typedef struct {
     /* Further arrays and numbers, such as a codebook. A family's header names its slots. */
     const void *side[FX_MAX_SIDE];
     int64_t parameter[FX_MAX_SIDE];
+
+    fx_adjustments adjustments;
 } fx_tensor;
 
 typedef struct {

@@ -9,7 +9,8 @@
  *     compressed-tensors   [N, K bits / 32]              [N bits / 32, G] down            [N, G]
  *     GPTQ                 [K bits / 32, N]              [G, N bits / 32] down, one low   [G, N]
  *     AWQ                  [K, N / 8] down, interleaved  [G, N / 8] down, interleaved     [G, N]
- */
+ *
+ * MLX is as compressed-tensors, with biases. Quark is as either that or AWQ, and may be signed. */
 #ifndef FLOATX_PACKED_INT_H
 #define FLOATX_PACKED_INT_H
 
@@ -29,6 +30,11 @@ FX_INLINE uint32_t fx_borrowed(int style, int bits) {
     return bits == 2 ? 0x55555555 : bits == 4 ? 0x11111111 : bits == 8 ? 0x01010101 : 0;
 }
 
+/* An exclusive or with this makes an FX_SIGNED field an ordinary one. */
+FX_INLINE uint32_t fx_sign_bit(int style, int bits) {
+    return style & FX_SIGNED ? 1u << (bits - 1) : 0;
+}
+
 FX_INLINE int fx_field(fx_streams s, int bits, int64_t row, int64_t col) {
     const int64_t line = s.style & FX_DOWN ? col : row, along = s.style & FX_DOWN ? row : col;
     const int64_t bit = (s.style & FX_INTERLEAVED ? FX_INTERLEAVE(along) : along) * bits;
@@ -38,7 +44,7 @@ FX_INLINE int fx_field(fx_streams s, int bits, int64_t row, int64_t col) {
     uint32_t field = (fx_word_at(s.words, word) + borrowed) >> shift;
     if (shift + bits > 32) field |= fx_word_at(s.words, word + s.word_step) << (32 - shift);
     if (s.style & FX_ONE_LOW && !borrowed) field++;
-    return (int)(field & ((1u << bits) - 1));
+    return (int)((field & ((1u << bits) - 1)) ^ fx_sign_bit(s.style, bits));
 }
 
 /* With activation order, columns share a group without being neighbours. */

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .arrays import Array
 
 # The styles of Streams.
-DOWN, INTERLEAVED, ONE_LOW = 1, 2, 4
+DOWN, INTERLEAVED, ONE_LOW, SIGNED = 1, 2, 4, 8
 
 
 class Axis(NamedTuple):
@@ -31,7 +31,7 @@ class Streams(NamedTuple):
     @classmethod
     def in_rows(cls, words: Array, style: int = 0) -> "Streams":
         """Each row of the contiguous `words` is a stream."""
-        return cls(words, words.shape[1], 1, style)
+        return cls(words, words.shape[-1], 1, style)
 
     @classmethod
     def in_columns(cls, words: Array, style: int = 0) -> "Streams":
@@ -56,6 +56,17 @@ class Packing(NamedTuple):
     """Where in the row the code of each column is, if not in order."""
 
 
+class Adjustments(NamedTuple):
+    """Steps that follow decoding, in this order."""
+
+    swap_pairs: bool = False
+    rotation: int = 0
+    row_scale: Array | None = None
+    """One for each row."""
+    column_scale: Array | None = None
+    column_divide: bool = False
+
+
 class Layout(NamedTuple):
     format: str
     """The kernel's name for it: its own where the user's is a variant."""
@@ -74,6 +85,7 @@ class Layout(NamedTuple):
     global_divide: bool = False
     side: tuple[Array | None, ...] = ()
     parameters: tuple[int, ...] = ()
+    adjustments: Adjustments | None = None
     # For a format that is stored in parts, whose axes count rows in `scale_stride`.
     first_row: int = 0
     height: int = 0

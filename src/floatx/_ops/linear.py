@@ -7,7 +7,7 @@ import numpy as np
 
 from floatx._base.arrays import Array
 from floatx._base.backend import Handle
-from floatx._base.layout import Layout
+from floatx._base.layout import Adjustments, Layout
 from floatx._interop.arrays import is_contiguous, on_host
 from floatx._interop.devices import backend_of, beside, namespace_of
 from floatx._interop.output import Output
@@ -16,6 +16,7 @@ from floatx._qarray.qarray import QArray, as_values, on_device_of, values_of
 from floatx._qarray.values import Values, describe
 from floatx._registry.formats import REGISTRY
 
+from .decode import as_float32
 from .rotate import transform
 
 _ACTIVATIONS = ("float32", "int8")
@@ -88,27 +89,40 @@ def linear(
 
 def _multiply(x: Values, weights: Values, out: Array, int8: bool, threads: int) -> None:
     """Fills the float32 matrix `out`."""
-    x, handle, backend = (
-        _as_stored(x, weights, threads),
-        weights.handle(as_stored=True),
-        backend_of(out),
-    )
+    x = _as_stored(x, weights, threads)
+    handle, backend = weights.handle(as_stored=True), backend_of(out)
     int8 = int8 and weights.format.has_integer_levels and _has_whole_groups(handle.layout)
     if len(out) < backend.LINEAR_PANEL_ROWS[int8]:
         backend.linear(x.handle(), handle, out, int8, threads)
     else:
         _multiply_panels(_dense(x, threads), handle, out, threads)
+    if weights.adjustments and (factors := weights.adjustments.row_scale) is not None:
+        with np.errstate(all="ignore"):
+            out *= as_float32(factors)
 
 
 def _as_stored(x: Values, weights: Values, threads: int) -> Values:
-    """Rotating or reordering x once stands for undoing that in every row of the weights."""
+    """A step on x stands for one on every row of the weights, and they come in reverse order."""
+    if a := weights.adjustments:
+        if a.column_scale is not None:
+            x = _adjusted(x, Adjustments(False, 0, None, a.column_scale, a.column_divide), threads)
+        if a.swap_pairs or a.rotation:  # these two commute
+            x = _adjusted(x, Adjustments(a.swap_pairs, a.rotation), threads)
     if weights.format.is_rotated:
-        turned = transform("rotate", x, None, threads).array
+        x = _floats(transform("rotate", x, None, threads).array)
     elif weights.parts and weights.parts.order is not None:
-        turned = _dense(x, threads).take(weights.parts.order, axis=1)
-    else:
-        return x
-    return Values(turned, REGISTRY["float32"], turned.shape)
+        x = _floats(_dense(x, threads).take(weights.parts.order, axis=1))
+    return x
+
+
+def _adjusted(x: Values, adjustments: Adjustments, threads: int) -> Values:
+    x = _floats(_dense(x, threads))
+    x.adjustments = adjustments
+    return _floats(x.decoded(threads))
+
+
+def _floats(array: Array) -> Values:
+    return Values(array, REGISTRY["float32"], array.shape)
 
 
 def _has_whole_groups(layout: Layout) -> bool:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from floatx._base.arrays import Array
-from floatx._base.layout import Layout, Packing
+from floatx._base.layout import INTERLEAVED, Layout, Packing
 from floatx._interop.devices import backend_of, gather, namespace_of
 from floatx._interop.runtime import thread_count
 from floatx._qarray.arrangements import n_words
@@ -33,7 +33,7 @@ def repack(q: QArray, *, threads: int | None = None) -> QArray:
     if not (parts and (packing := parts.whole.packing) and len(shape) == 2 and all(shape)):
         return q
     order = _order_by_group(packing) if parts.order is None else None
-    if not parts.by_columns and order is None:
+    if not (parts.by_columns or packing.codes.style & INTERLEAVED) and order is None:
         return q
 
     layout, xp = parts.layout(shape, as_stored=False), namespace_of(values.data)
@@ -51,7 +51,7 @@ def repack(q: QArray, *, threads: int | None = None) -> QArray:
     else:
         options["group_size"] = layout.run
     packed = rebuild(_codes(layout, packing, order, threads), "packed_int", shape=shape, **options)
-    packed.model = values.model
+    packed.model, packed.adjustments = values.model, values.adjustments
     return wrap(packed)
 
 

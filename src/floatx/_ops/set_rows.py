@@ -51,6 +51,8 @@ def _set_rows(
     q: Values, indices: Any, x: Any, threads: int | None, check: bool, options: dict[str, Any]
 ) -> None:
     settable(q.format)
+    if q.adjustments:
+        raise ValueError("set_rows cannot encode for a checkpoint's own rotation, order or factors")
     indices, shape = check_indices(q.data, q.shape, indices, check)
     source = as_values(x, "x")
     beside(q.data, source.data, "x")

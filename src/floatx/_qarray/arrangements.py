@@ -9,7 +9,7 @@ import numpy as np
 
 from floatx._base.arrays import Array, Shape
 from floatx._base.dtypes import OUTPUTS, dtype_name
-from floatx._base.layout import DOWN, INTERLEAVED, ONE_LOW, Layout, Packing, Streams
+from floatx._base.layout import DOWN, INTERLEAVED, ONE_LOW, SIGNED, Layout, Packing, Streams
 from floatx._interop.devices import namespace_of
 
 
@@ -43,7 +43,19 @@ def number(value: Any, name: str, allowed: Any = range(1, 2**62)) -> int:
     return value
 
 
+def flag(value: Any, name: str) -> bool:
+    if type(value) is not bool:
+        raise ValueError(f"{name} cannot be {value!r}")
+    return value
+
+
 # ---- Packed integers: include/floatx/formats/packed_int.h ----
+
+
+def _style(signed: Any, interleaved: Any, bits: int) -> int:
+    if flag(interleaved, "interleaved") and bits != 4:
+        raise ValueError(f"codes of {bits} bits cannot be interleaved")
+    return SIGNED * flag(signed, "signed") | INTERLEAVED * interleaved
 
 
 def _gptq(
@@ -68,12 +80,22 @@ def _gptq(
     return Arrangement(_grouped(packing, cols, scale, group_size, groups), by_columns=True)
 
 
-def _awq(data: Array, shape: Shape, *, scale: Array, zeros: Array, group_size: int) -> Arrangement:
+def _awq(
+    data: Array,
+    shape: Shape,
+    *,
+    scale: Array,
+    zeros: Array,
+    group_size: int,
+    signed: bool = False,
+    interleaved: bool = True,
+) -> Arrangement:
     (rows, cols), n_groups = shape, len(scale)
     _words(data, "qweight", cols, n_words(rows, 4))
     _words(zeros, "qzeros", n_groups, n_words(rows, 4))
     _require(scale, "scales", OUTPUTS, (n_groups, rows))
-    codes, points = (Streams.in_rows(words, DOWN | INTERLEAVED) for words in (data, zeros))
+    style = DOWN | _style(signed, interleaved, 4)
+    codes, points = (Streams.in_rows(words, style) for words in (data, zeros))
     packing = Packing(4, codes, points, n_groups, 1, rows)
     return Arrangement(_grouped(packing, cols, scale, group_size, None), by_columns=True)
 
@@ -89,19 +111,25 @@ def _packed_int(
     bias: Array | None = None,
     groups: Array | None = None,
     order: Array | None = None,
+    signed: bool = False,
+    interleaved: bool = False,
 ) -> Arrangement:
     """With neither `zeros` nor `bias`, the zero point is the middle code."""
-    (rows, cols), n_groups = shape, scale.shape[-1] if scale.ndim else 0
-    _words(data, "weight_packed", rows, n_words(cols, number(bits, "bits", range(1, 9))))
-    _require(scale, "weight_scale", OUTPUTS, (rows, n_groups))
-    points = None
+    (*stack, rows, cols), n_groups = shape, scale.shape[-1] if scale.ndim else 0
+    _words(data, "weight_packed", *stack, rows, n_words(cols, number(bits, "bits", range(1, 9))))
+    _require(scale, "weight_scale", OUTPUTS, (*stack, rows, n_groups))
+    if stack and (zeros is not None or groups is not None or interleaved):
+        raise ValueError("a stack of matrices has no zero points, g_idx or interleaving")
+    style, points = _style(signed, interleaved, bits), None
     if zeros is not None:
         _words(zeros, "weight_zero_point", n_words(rows, bits), n_groups)
-        points = Streams.in_columns(zeros, DOWN)
+        points = Streams.in_columns(zeros, DOWN | style)
     if bias is not None:
         _require(bias, "bias", OUTPUTS, scale.shape)
+        if signed:
+            raise ValueError("signed codes have no bias")
     zero = 1 << bits - 1 if bias is None else 0
-    packing = Packing(bits, Streams.in_rows(data), points, n_groups, n_groups, 1, zero)
+    packing = Packing(bits, Streams.in_rows(data, style), points, n_groups, n_groups, 1, zero)
     layout = _grouped(packing, cols, scale, group_size, groups)._replace(bias=bias)
     if order is None:
         return Arrangement(layout)
@@ -149,7 +177,7 @@ def _order_and_places(given: Array, cols: int) -> tuple[Array, Array]:
     return order, places
 
 
-# ---- include/floatx/formats/bitsandbytes.h and mxfp4_transposed.h ----
+# ---- include/floatx/formats/bitsandbytes.h and transposed_fp4.h ----
 
 
 def _bnb4(
@@ -199,6 +227,20 @@ def _mxfp4_transposed(data: Array, shape: Shape, *, scale: Array) -> Arrangement
     return Arrangement(Layout("mxfp4_transposed", data, (), cols, 0, 1, scale), by_columns=True)
 
 
+def _nvfp4_transposed(
+    data: Array, shape: Shape, *, scale: Array, global_scale: Array
+) -> Arrangement:
+    *experts, rows, cols = shape
+    if rows % 16:
+        raise ValueError(f"{rows} rows are not a multiple of 16")
+    _require(data, "weight", ("uint8",), (*experts, rows // 2, cols))
+    _require(scale, "weight_scale", ("float8_e4m3fn",), (*experts, rows // 16, cols))
+    _require(global_scale, "weight_scale_2", ("float32",), (1,) * global_scale.ndim)
+    return Arrangement(
+        Layout("nvfp4_transposed", data, (), cols, 0, 1, scale, side=(global_scale,))
+    )
+
+
 ARRANGEMENTS: dict[str, Callable[..., Arrangement]] = {
     "gptq": _gptq,
     "awq": _awq,
@@ -206,4 +248,5 @@ ARRANGEMENTS: dict[str, Callable[..., Arrangement]] = {
     "bnb4": _bnb4,
     "bnb8": _bnb8,
     "mxfp4_transposed": _mxfp4_transposed,
+    "nvfp4_transposed": _nvfp4_transposed,
 }

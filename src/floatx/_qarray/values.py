@@ -6,13 +6,14 @@ import numpy as np
 
 from floatx._base.arrays import Array, Shape
 from floatx._base.backend import Handle
-from floatx._base.layout import Axis, Layout, merged
+from floatx._base.layout import Adjustments, Axis, Layout, merged
 from floatx._interop.arrays import contiguous, is_torch
 from floatx._interop.devices import backend_of, moved, running_beside
 from floatx._interop.output import Output
 from floatx._interop.runtime import thread_count
 from floatx._registry.formats import Traits, find_format
 
+from .adjustments import check_adjustments, of_rows
 from .codebook import Codebook, codebook_for, decoding_tables
 from .indices import leading_indices
 from .parts import Parts, check_parts
@@ -27,6 +28,7 @@ class Values:
 
     __slots__ = (
         "_handles",
+        "adjustments",
         "codebook",
         "data",
         "format",
@@ -52,27 +54,29 @@ class Values:
         self.owns_scales = False
         """Whether each scale belongs to one row. Views inherit it from their parent."""
         self.parts: Parts | None = None
+        self.adjustments: Adjustments | None = None
         self._handles: dict[tuple[bool, bool], Handle] = {}
 
     def options(self) -> dict[str, Any]:
         """What `rebuild` needs to make these values, besides `data` and `format`."""
+        adjusting = self.adjustments._asdict() if self.adjustments else {}
+        options = {k: v for k, v in adjusting.items() if hasattr(v, "dtype") or v}
         if self.parts:
-            return self.parts.options(self.shape)
+            return self.parts.options(self.shape) | options
         scaling = vars(self.scales) if self.scales else {}
-        options = {"shape": self.shape, **scaling, "codebook": self.codebook}
-        return {k: v for k, v in options.items() if v is not None and v is not False}
+        stored = {"shape": self.shape, **scaling, "codebook": self.codebook}
+        return {k: v for k, v in stored.items() if v is not None and v is not False} | options
 
     def operand(self, name: str) -> Array | None:
         """The scale, global scale, zero point or bias."""
         return self.parts.given.get(name) if self.parts else getattr(self.scales, name, None)
 
     def arrays(self) -> list[Array]:
-        if self.parts:
-            return [self.data, *self.parts.arrays()]
-        s = self.scales
-        if s is None:
-            return [self.data]
-        arrays = (self.data, s.scale, s.global_scale, s.zero_point, s.bias)
+        arrays: list[Array | None] = [self.data, *(self.parts.arrays() if self.parts else ())]
+        if s := self.scales:
+            arrays += (s.scale, s.global_scale, s.zero_point, s.bias)
+        if a := self.adjustments:
+            arrays += (a.row_scale, a.column_scale)
         return [array for array in arrays if array is not None]
 
     def moved_to(self, device: str) -> "Values":
@@ -89,14 +93,20 @@ class Values:
     # ---- Views ----
 
     def viewing(
-        self, data: Array, shape: Shape, scales: Scales | None = None, parts: Parts | None = None
+        self,
+        data: Array,
+        shape: Shape,
+        scales: Scales | None = None,
+        parts: Parts | None = None,
+        adjustments: Adjustments | None = None,
     ) -> "Values":
         other = Values(data, self.format, shape, self.codebook, self.model)
-        other.scales, other.owns_scales, other.parts = scales, self.owns_scales, parts
+        other.scales, other.owns_scales = scales, self.owns_scales
+        other.parts, other.adjustments = parts, adjustments
         return other
 
     def __getitem__(self, key: Any) -> "Values":
-        result = self.viewing(self.data, self.shape, self.scales, self.parts)
+        result = self.viewing(self.data, self.shape, self.scales, self.parts, self.adjustments)
         for axis, index in reversed(list(enumerate(leading_indices(key, self.shape)))):
             if isinstance(index, slice):
                 result = result.sliced(axis, index)
@@ -107,27 +117,29 @@ class Values:
     def sliced(self, axis: int, index: slice) -> "Values":
         positions = range(self.shape[axis])[index]
         shape = (*self.shape[:axis], len(positions), *self.shape[axis + 1 :])
-        if self.parts:
-            return self.viewing(self.data, shape, parts=self.parts.select(axis, positions))
         key, scales = (slice(None),) * axis + (index,), self.scales
+        adjustments = of_rows(self.adjustments, key)
+        if self.parts:
+            parts = self.parts.select(axis, positions)
+            return self.viewing(self.data, shape, None, parts, adjustments)
         if scales and self.owns_scales:  # never a copy, as set_rows writes through it
             scales = scales.indexed(key, scales.block)
         elif scales:
             scales = scales.select(axis, positions)
-        return self.viewing(self.data[key], shape, scales)
+        return self.viewing(self.data[key], shape, scales, None, adjustments)
 
     def squeezed(self, axis: int) -> "Values":
         shape = self.shape[:axis] + self.shape[axis + 1 :]
+        adjustments = of_rows(self.adjustments, (slice(None),) * axis + (0,))
         if self.parts:
-            return self.viewing(self.data, shape, parts=self.parts.squeeze(axis))
-        return self.viewing(
-            self.data.squeeze(axis), shape, self.scales and self.scales.squeeze(axis)
-        )
+            return self.viewing(self.data, shape, None, self.parts.squeeze(axis), adjustments)
+        scales = self.scales and self.scales.squeeze(axis)
+        return self.viewing(self.data.squeeze(axis), shape, scales, None, adjustments)
 
     @property
     def can_cut_rows(self) -> bool:
         """Whether a row is nothing but a run of blocks, which can be cut or joined."""
-        return not self.parts and not self.format.row_extra_bytes
+        return not (self.parts or self.adjustments or self.format.row_extra_bytes)
 
     def columns(self, columns: range) -> "Values":
         """Whole blocks of a single row, if `can_cut_rows`."""
@@ -141,10 +153,16 @@ class Values:
     # ---- For the back ends ----
 
     def layout(self, as_stored: bool = False) -> Layout:
-        """`as_stored` leaves out a last step that mixes a row's values, and that a product can take
-        on x instead: undoing a rotation, or putting columns back in order."""
-        if self.parts:
-            return self.parts.layout(self.shape, as_stored)
+        """`as_stored` leaves out the last steps, which a product can take on x and on its result
+        instead: undoing a rotation, putting columns back in order, and the adjustments."""
+        layout = self.parts.layout(self.shape, as_stored) if self.parts else self._rows(as_stored)
+        if as_stored or not (adjustments := self.adjustments):
+            return layout
+        if adjustments.row_scale is not None:
+            adjustments = adjustments._replace(row_scale=contiguous(adjustments.row_scale))
+        return layout._replace(adjustments=adjustments, in_bands=False)
+
+    def _rows(self, as_stored: bool) -> Layout:
         data, shape, scales = readable(self.data), self.shape or (1,), self.scales
         block = scales.block if scales else tuple(max(size, 1) for size in shape)
         axes, n_scales = [], -(-shape[-1] // block[-1])
@@ -176,7 +194,8 @@ class Values:
             layout = layout.with_longest_rows()
         handle = backend_of(self.data).Tensor(layout)
         # A copy that was made for the kernels would go stale if the original changed.
-        if self.parts or all(any(mine is used for used in layout) for mine in self.arrays()):
+        used = (*layout, *(layout.adjustments or self.adjustments or ()))
+        if self.parts or all(any(mine is array for array in used) for mine in self.arrays()):
             self._handles[keep_rows, as_stored] = handle
         return handle
 
@@ -246,11 +265,16 @@ def describe(
 
 
 def rebuild(data: Any, format: Any, **options: Any) -> Values:
-    """As `describe`, for every format: one that is stored in parts takes those as its options."""
+    """As `describe`, with the options of `check_adjustments`, and for every format: one that is
+    stored in parts takes those as its options."""
     traits = find_format(format)
-    if traits.scales != "parts":
-        return describe(data, traits, **options)
-    parts, shape = check_parts(data, traits.name, **options)
-    values = Values(parts.whole.data, traits, shape)
-    values.parts = parts
+    adjusting = {name: options.pop(name) for name in Adjustments._fields if name in options}
+    if traits.scales == "parts":
+        parts, shape = check_parts(data, traits.name, **options)
+        values = Values(parts.whole.data, traits, shape)
+        values.parts = parts
+    else:
+        values = describe(data, traits, **options)
+    if any(hasattr(option, "dtype") or option for option in adjusting.values()):
+        values.adjustments = check_adjustments(values.data, traits, values.shape, **adjusting)
     return values

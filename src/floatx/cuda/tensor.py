@@ -8,7 +8,7 @@ import numpy as np
 
 from floatx._base.arrays import Array
 from floatx._base.dtypes import dtype_name
-from floatx._base.layout import Axis, Layout, Packing, Streams, merged
+from floatx._base.layout import Adjustments, Axis, Layout, Packing, Streams, merged
 from floatx._registry.formats import FORMAT_IDS, REGISTRY
 from floatx._registry.table import MAX_AXES
 
@@ -40,6 +40,14 @@ class _Packing(ctypes.Structure):
     )
 
 
+class _Adjustments(ctypes.Structure):
+    _fields_ = (
+        *((name, c_bool) for name in ("any", "swap_pairs", "column_divide")),
+        ("rotation", c_int),
+        *((name, _Operand) for name in ("row_scale", "column_scale")),
+    )
+
+
 class _Structure(ctypes.Structure):
     """fx_tensor (include/floatx/api/tensor.h)"""
 
@@ -61,6 +69,7 @@ class _Structure(ctypes.Structure):
         ("packing", _Packing),
         ("side", c_void_p * 4),
         ("parameter", c_int64 * 4),
+        ("adjustments", _Adjustments),
     )
 
 
@@ -114,12 +123,20 @@ def _structure(layout: Layout) -> _Structure:
         packing=_packing(layout.packing) if layout.packing else _Packing(),
         side=tuple(map(_pointer, layout.side)),
         parameter=layout.parameters,
-        **{
-            name: _Operand(address(array), _format_id(array), array.size == 1)
-            for name in _OPERANDS
-            if (array := getattr(layout, name)) is not None and array.size
-        },
+        adjustments=_adjustments(layout.adjustments) if layout.adjustments else _Adjustments(),
+        **{name: _operand(getattr(layout, name)) for name in _OPERANDS},
     )
+
+
+def _operand(array: Array | None) -> _Operand:
+    if array is None or not array.size:
+        return _Operand()
+    return _Operand(address(array), _format_id(array), array.size == 1)
+
+
+def _adjustments(a: Adjustments) -> _Adjustments:
+    factors = (_operand(a.row_scale), _operand(a.column_scale))
+    return _Adjustments(True, a.swap_pairs, a.column_divide, a.rotation, *factors)
 
 
 def _packing(p: Packing) -> _Packing:
@@ -137,7 +154,7 @@ def _pointer(array: Array | None) -> int | None:
 
 
 def _constants(layout: Layout) -> dict[str, int]:
-    """See tile.cuh, lane.cuh, trellis.cuh and parts.cuh."""
+    """See tile.cuh, lane.cuh, trellis.cuh, parts.cuh and reader.cuh."""
     format = REGISTRY[layout.format]
     runs_are_whole = layout.scale is None or layout.run % 4 == 0 or layout.run >= layout.cols
     constants = {
@@ -148,6 +165,7 @@ def _constants(layout: Layout) -> dict[str, int]:
         "divide": layout.divide,
         "global_divide": layout.global_divide,
         "operand_dtype": FORMAT_IDS["float32"],
+        "adjusted": layout.adjustments is not None,
         "rotated": format.is_rotated and any(layout.parameters),
         **dict.fromkeys(
             ("code_bits", "code_style", "has_groups", "has_places", "run", "is_nested"), 0

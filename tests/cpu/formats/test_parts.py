@@ -7,10 +7,17 @@ import floatx as fx
 from oracles.checkpoint import sample
 from support import EMULATED, OUTPUTS, assert_same_bits, guarded, rounded
 
+ROWS_OR_COLUMNS = ("packed_int", "awq")
 VARIANTS = [
     *(("gptq", {"bits": b, "version": v}) for b in (2, 3, 4, 8) for v in (1, 2)),
     *(("gptq", {"bits": 4, "shuffled": True, "group_size": size}) for size in (1, 32)),
     *(("awq", {"group_size": size}) for size in (7, 128)),
+    *(
+        (name, {"signed": True, "interleaved": i})
+        for name in ROWS_OR_COLUMNS
+        for i in (False, True)
+    ),
+    ("packed_int", {"signed": True, "bits": 8}),
     *(("packed_int", {"bits": bits}) for bits in range(1, 9)),
     *(("packed_int", {"shuffled": True, "group_size": size}) for size in (1, 32)),
     *(("packed_int", {"biased": True, "bits": b, "group_size": 32}) for b in (3, 8)),
@@ -18,6 +25,7 @@ VARIANTS = [
     *(("bnb4", {"group_size": size, "nested": n}) for size in (7, 64) for n in (False, True)),
     ("bnb8", {}),
     ("mxfp4_transposed", {}),
+    ("nvfp4_transposed", {}),
 ]
 
 
@@ -31,6 +39,7 @@ def test_variants(isa, name, variant, rng):
             assert_same_bits(fx.dequantize(q, out=guarded(np.zeros_like(expected))), expected)
         assert_same_bits(fx.get_rows(q, picked), case.expected[picked])
         assert_same_bits(np.asarray(q[5:-3]), case.expected[5:-3])
+        assert_same_bits(np.asarray(fx.repack(q)), case.expected)
 
 
 @pytest.mark.parametrize("name", ["gptq", "awq", "mxfp4_transposed"])
@@ -42,8 +51,9 @@ def test_threads_share_the_bands(isa, name, rng):
 @pytest.mark.parametrize(
     "key", [np.s_[:], np.s_[1], np.s_[::-1, 7:150], np.s_[:, 33], np.s_[2, 5], np.s_[1:, ::3]]
 )
-def test_views_of_stacked_experts(isa, key, rng):
-    case = sample(fx.formats()["mxfp4_transposed"], 160, 40, rng, experts=(3,))
+@pytest.mark.parametrize("name", ["mxfp4_transposed", "nvfp4_transposed", "packed_int"])
+def test_views_of_stacked_experts(isa, name, key, rng):
+    case = sample(fx.formats()[name], 160, 48, rng, biased=name == "packed_int", experts=(3,))
     assert_same_bits(np.asarray(case.q[key]), case.expected[key])
 
 

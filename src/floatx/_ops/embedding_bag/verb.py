@@ -123,7 +123,7 @@ def _kernel_table(q: Values) -> tuple[Handle, Array | None, Array | None]:
     Those are often the two columns of one array, which a handle would copy whole at every call.
     """
     s, xp = q.scales, namespace_of(q.data)
-    if q.format.name != "uint8" or s is None or xp is not np:
+    if q.format.name != "uint8" or s is None or q.adjustments or xp is not np:
         return q.handle(), None, None
     bias = xp.asarray(-0.0, np.float32) if s.bias is None else s.bias  # x + -0.0 is always x
     is_plain = s.zero_point is None and s.global_scale is None and not s.divide

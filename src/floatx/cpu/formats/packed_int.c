@@ -61,17 +61,21 @@ static void gather_fields(const fx_packing *packing, int64_t row, int64_t col, i
 static void read_codes(const fx_reader *reader, int n, int8_t *out) {
     const fx_packing *p = &reader->tensor->packing;
     const int64_t row = reader->stored_row, col = reader->col;
-    const bool is_plain = !p->codes.style && !p->places;
-    if (is_plain && p->codes.word_step == 1) {
+    const int style = p->codes.style & ~FX_SIGNED;
+    if (!p->places && !style && p->codes.word_step == 1) {
         const uint8_t *stream = p->codes.words + 4 * row * p->codes.line_step + col / 8 * p->bits;
         unpack_stream(stream, reader->end, reader->lookahead, p->bits, n, out);
+    } else if (!p->places && (!style || ((style & ~FX_INTERLEAVED) == FX_DOWN && p->bits == 4))) {
+        for (int i = 0; i < n; i += FX_TILE)
+            (style ? gather_nibbles : gather_words)(p, row, col + i, FX_MIN(n - i, FX_TILE),
+                                                    out + i);
+    } else {
+        gather_fields(p, row, col, n, out);
         return;
     }
-    const bool is_nibbles_down = (p->codes.style & ~FX_INTERLEAVED) == FX_DOWN && p->bits == 4 && !p->places;
-    for (int i = 0; i < n; i += FX_TILE)
-        (is_plain          ? gather_words
-         : is_nibbles_down ? gather_nibbles
-                           : gather_fields)(p, row, col + i, FX_MIN(n - i, FX_TILE), out + i);
+    const uint32_t signs = fx_sign_bit(p->codes.style, p->bits) * 0x01010101;
+    for (int i = 0; signs && i < n; i += FX_CODES_PER_VECTOR)
+        store_u32(out + i, load_u32(out + i) ^ signs);
 }
 
 /* ---- Groups ---- */

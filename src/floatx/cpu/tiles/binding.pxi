@@ -26,6 +26,11 @@ cdef extern from "floatx/api/tensor.h" nogil:
         const uint8_t *groups
         const uint8_t *places
 
+    ctypedef struct fx_adjustments:
+        bint any, swap_pairs, column_divide
+        int rotation
+        fx_operand row_scale, column_scale
+
     ctypedef struct fx_tensor:
         fx_format format
         const uint8_t *data
@@ -38,6 +43,7 @@ cdef extern from "floatx/api/tensor.h" nogil:
         fx_packing packing
         const void *side[FX_MAX_SIDE]
         int64_t parameter[FX_MAX_SIDE]
+        fx_adjustments adjustments
 
 
 cdef uint8_t *address(array, const uint8_t **end=NULL) except? NULL:
@@ -79,6 +85,13 @@ cdef fx_packing packing_of(p) except *:
                       p.row_step, p.group_step, address(p.groups), address(p.places))
 
 
+cdef int describe_adjustments(fx_adjustments *c, a) except -1:
+    c.any, c.swap_pairs, c.column_divide = True, a.swap_pairs, a.column_divide
+    c.rotation = a.rotation
+    describe_operand(&c.row_scale, a.row_scale)
+    return describe_operand(&c.column_scale, a.column_scale)
+
+
 cdef class Tensor:
     cdef fx_tensor c
     cdef readonly object layout
@@ -102,6 +115,8 @@ cdef class Tensor:
         self.c.in_bands = layout.in_bands
         if layout.packing is not None:
             self.c.packing = packing_of(layout.packing)
+        if layout.adjustments is not None:
+            describe_adjustments(&self.c.adjustments, layout.adjustments)
         for i, array in enumerate(layout.side[:FX_MAX_SIDE]):
             self.c.side[i] = address(array)
         for i, number in enumerate(layout.parameters[:FX_MAX_SIDE]):

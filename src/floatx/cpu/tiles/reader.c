@@ -35,7 +35,7 @@ static void open_runs(fx_reader *reader) {
     const fx_format_info *format = &fx_formats[t->format];
     reader->rows_adjoin = false, reader->stage_rows = 0;
     if (!t->n_axes || !t->cols || t->cols % FX_GROUP) return;
-    if (format->row_extra_bytes || format->scales == FX_SCALES_PARTS) return;
+    if (format->row_extra_bytes || format->scales == FX_SCALES_PARTS || t->adjustments.any) return;
 
     const fx_axis *rows = &t->axes[t->n_axes - 1];
     const int64_t row_bytes = fx_row_bytes(t);
@@ -50,7 +50,8 @@ static void open_runs(fx_reader *reader) {
 
 void fx_open_reader(fx_reader *reader, const fx_tensor *tensor, fx_format operand_dtype) {
     reader->tensor = tensor;
-    reader->read_tile = tile_functions[tensor->format];
+    reader->read_stored = tile_functions[tensor->format];
+    reader->read_tile = tensor->adjustments.any ? fx_read_adjusted : reader->read_stored;
     reader->operand_dtype = operand_dtype;
     reader->lookahead = LOOKAHEAD_BYTES;
     reader->unpacked_ahead = NULL;

@@ -46,11 +46,11 @@ enum { FX_STAGE_BYTES = 2048, FX_STAGE_SLACK = 320 };
 
 struct fx_reader {
     const fx_tensor *tensor;
-    fx_tile_function *read_tile;
-    fx_format operand_dtype; /* code and scale are rounded to this first */
-    int lookahead;           /* how many bytes ahead to prefetch; 0 for scattered rows */
-    bool rows_adjoin;        /* each follows the one before, and so do its scales */
-    int stage_rows;          /* how many can be copied together into `stage`, if that pays */
+    fx_tile_function *read_tile, *read_stored; /* with the tensor's adjustments, and without */
+    fx_format operand_dtype;                   /* code and scale are rounded to this first */
+    int lookahead;    /* how many bytes ahead to prefetch; 0 for scattered rows */
+    bool rows_adjoin; /* each follows the one before, and so do its scales */
+    int stage_rows;   /* how many can be copied together into `stage`, if that pays */
 
     /* The present row or run. */
     int64_t row_number, stored_row, col, cols;
@@ -64,6 +64,9 @@ struct fx_reader {
 #define FX_DECLARE_TILE_FUNCTION(name, ...) fx_tile_function FX_KERNEL(fx_decode_##name);
 FX_FORMATS(FX_DECLARE_TILE_FUNCTION)
 #undef FX_DECLARE_TILE_FUNCTION
+
+#define fx_read_adjusted FX_KERNEL(fx_read_adjusted)
+fx_tile_function fx_read_adjusted;
 
 #define fx_open_reader FX_KERNEL(fx_open_reader)
 void fx_open_reader(fx_reader *reader, const fx_tensor *tensor, fx_format operand_dtype);

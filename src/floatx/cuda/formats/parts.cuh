@@ -12,7 +12,7 @@
 #include "formats/elements.cuh"
 
 #include "floatx/formats/bitsandbytes.h"
-#include "floatx/formats/mxfp4_transposed.h"
+#include "floatx/formats/transposed_fp4.h"
 #include "floatx/formats/packed_int.h"
 
 /* The definitions are given a copy of the tensor with constants in it, and numbers whose signs and

@@ -35,13 +35,14 @@ struct fx_tile {
     uint32_t n; /* how many values it has */
     int64_t first_scale;
     uint32_t phase, reciprocal; /* see fx_scale_index */
+    uint64_t row_number;        /* for adjustments, which only fx_seek provides for */
 };
 
 /* `col` is a multiple of FX_TILE. */
 FX_INLINE fx_tile fx_tile_of(const fx_tensor &tensor, fx_row row, uint64_t col,
                              fx_scaling scaling = FX_SCALING(JIT)) {
     const uint32_t n = (uint32_t)FX_MIN(tensor.cols - col, FX_TILE);
-    fx_tile tile = {&tensor, scaling, row.data, col, n, row.first_scale, 0, 0};
+    fx_tile tile = {&tensor, scaling, row.data, col, n, row.first_scale, 0, 0, 0};
     if (scaling.scale != FX_ABSENT) {
         /* At most one run longer than the tile ends in it, so its start may as well be cut off. */
         const uint64_t run = tensor.run, phase = col % run;
@@ -55,7 +56,9 @@ FX_INLINE fx_tile fx_tile_of(const fx_tensor &tensor, fx_row row, uint64_t col,
 
 FX_INLINE fx_tile fx_seek(const fx_tensor &tensor, uint64_t row, uint64_t col,
                           fx_scaling scaling = FX_SCALING(JIT)) {
-    return fx_tile_of(tensor, fx_locate_row(&tensor, row), col, scaling);
+    fx_tile tile = fx_tile_of(tensor, fx_locate_row(&tensor, row), col, scaling);
+    tile.row_number = row;
+    return tile;
 }
 
 /* Divides by multiplying. That is exact, as the dividend is below 2^11 and the reciprocal errs by

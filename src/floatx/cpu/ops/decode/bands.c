@@ -8,7 +8,7 @@
 #include "simd/transpose.h"
 #include "tiles/writer.h"
 
-#include "floatx/formats/mxfp4_transposed.h"
+#include "floatx/formats/transposed_fp4.h"
 #include "floatx/formats/packed_int.h"
 
 enum { KEPT_GROUPS = 256, COLUMNS_AHEAD = 64 };
@@ -16,7 +16,7 @@ enum { KEPT_GROUPS = 256, COLUMNS_AHEAD = 64 };
 /* What lies side by side in memory, one for each of a column's rows. */
 typedef enum {
     WORDS,     /* of the rows' own streams */
-    NIBBLES,   /* of the column's stream, interleaved */
+    NIBBLES,   /* of the column's stream */
     FP4_CODES, /* with one exponent */
 } neighbours;
 
@@ -39,6 +39,7 @@ typedef struct {
     const uint8_t *codes, *exponents; /* of the strip's column 0 */
     int64_t step;                     /* bytes from one line of codes to the next */
     vu32 shifts;
+    uint32_t sign_bit;
 } columns;
 
 FX_INLINE void prefetch_at(const uint8_t *base, int64_t offset) {
@@ -62,7 +63,7 @@ FX_INLINE vf32 column_of_nibbles(const columns *c, int64_t col) {
         const vmask is_first = less_i32((vi32)lane_numbers(), (vi32)splat_u32(8));
         word = choose_u32(is_first, word, splat_u32(fx_word_at(words, 1)));
     }
-    return to_f32((vi32)(word >> c->shifts & 15));
+    return to_f32((vi32)((word >> c->shifts & 15) ^ c->sign_bit));
 }
 
 FX_INLINE vf32 column_of_fp4(const columns *c, int64_t col) {
@@ -77,11 +78,15 @@ FX_INLINE vf32 column_of_fp4(const columns *c, int64_t col) {
 FX_INLINE columns open_columns(const fx_tensor *t, int64_t row, neighbours kind) {
     const fx_streams s = t->packing.codes;
     const vu32 rows = lane_numbers() + (uint32_t)row;
-    if (kind == WORDS) return (columns){s.words + 4 * row, NULL, 4 * s.word_step, rows};
-    if (kind == NIBBLES)
-        return (columns){s.words + row / 8 * 4, NULL, 4 * s.line_step, FX_INTERLEAVE(rows % 8) * 4};
+    if (kind == WORDS) return (columns){s.words + 4 * row, NULL, 4 * s.word_step, rows, 0};
+    if (kind == NIBBLES) {
+        const vu32 nibbles = s.style & FX_INTERLEAVED ? FX_INTERLEAVE(rows % 8) : rows % 8;
+        return (columns){s.words + row / 8 * 4, NULL, 4 * s.line_step, nibbles * 4,
+                         fx_sign_bit(s.style, 4)};
+    }
     const int64_t start = fx_mxfp4_transposed_start(t, row);
-    return (columns){t->data + start / 2, t->scale.data + start / 32, t->height / 2, rows % 2 * 4};
+    return (columns){t->data + start / 2, t->scale.data + start / 32, t->height / 2, rows % 2 * 4,
+                     0};
 }
 
 /* The strip's zero points lie in one stream. */

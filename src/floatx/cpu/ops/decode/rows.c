@@ -42,6 +42,7 @@ FX_INLINE void decode_chunk(const fx_decode_job *job, int64_t chunk, fx_format d
         dtype != FX_float32 && n_cols >= FX_TILE && n_rows * n_cols >= 1 << 15;
     fx_short_cut *short_cut = worth_tables ? fx_open_short_cut(&reader, dtype, &tables) : NULL;
     if (dtype == FX_float32 && job->stream) short_cut = stream_functions[tensor->format];
+    if (tensor->adjustments.any) short_cut = NULL;
 
     fx_writer_buffers buffers;
     uint8_t *out = job->out + (first_row * tensor->cols + first_col) * fx_dtype_bytes(dtype);

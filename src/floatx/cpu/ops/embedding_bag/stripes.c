@@ -212,6 +212,7 @@ static void (*const format_functions[FX_FORMAT_COUNT])(const fx_bags *, fx_bag_w
 
 bool fx_has_stripes(const fx_bags *bags) {
     const fx_format format = bags->table->format;
+    if (bags->table->adjustments.any) return false;
     return format == FX_uint8 ? bags->scale.data != NULL : format_functions[format] != NULL;
 }
 

@@ -8,9 +8,11 @@
 /* A thread loads this many quads before it stores one, to keep enough bytes on their way. */
 enum { QUADS_IN_FLIGHT = 4 };
 
+/* The checkpoint layouts need more registers. */
+#define IS_PLAIN (JIT_SCALE_DTYPE == FX_ABSENT && !JIT_ADJUSTED)
+
 /* An index that names no row, which only check=False lets through, gives a row of NaN. */
-FX_ROOMY_KERNEL(JIT_SCALE_DTYPE == FX_ABSENT ? 8
-                                             : 4) /* the checkpoint layouts need more registers */
+FX_ROOMY_KERNEL(IS_PLAIN ? 8 : 4)
 decode(FX_ARGUMENT fx_tensor tensor, const int64_t *indices, uint64_t n_rows, uint8_t *out) {
     const fx_share mine = fx_my_share(tensor.cols, FX_TILE, JIT_LANES);
     if (mine.row >= n_rows) return;
