@@ -2,14 +2,19 @@
 
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from floatx._interop.runtime import thread_count
 from floatx.checkpoint.contents import read_contents
+from floatx.checkpoint.convert.cluster import check_client
 from floatx.checkpoint.convert.destination import Destination
-from floatx.checkpoint.convert.plan import make_plan
+from floatx.checkpoint.convert.pipeline import plan_pipeline
+from floatx.checkpoint.convert.plan import FILE_SUFFIXES, make_plan
 from floatx.checkpoint.convert.run import carry_out
 from floatx.checkpoint.convert.summary import Summary
+from floatx.checkpoint.files.source import components, fetch
 
 
 def convert(
@@ -28,8 +33,9 @@ def convert(
     """Writes a checkpoint in another format. If it is interrupted, the same call resumes it.
 
     Args:
-        source: Anything that `load` takes.
-        destination: A new or empty folder, or a new `.safetensors` or `.gguf` file.
+        source: Anything that `load` takes, or for a folder a whole diffusers pipeline.
+        destination: A new or empty folder, or a new `.safetensors` or `.gguf` file. While one
+            conversion writes to it, another is refused.
         to: bfloat16, float16 or float32, where tensors stored as float32 stay so; fp8 or nvfp4 for
             a Hugging Face folder; or for a GGUF file any GGUF type that floatx encodes.
         overrides: From shell-style patterns to the format, or "keep", of the matrices whose names
@@ -42,8 +48,17 @@ def convert(
         progress: Called now and then with the bytes done and the bytes in all.
     """
     thread_count(threads)
-    contents = read_contents(source, raw=False, allow_unscaled=allow_unscaled, as_model=True)
-    plan = make_plan(contents, destination, to=to, overrides=overrides, imatrix=imatrix)
+    if client is not None:
+        check_client(client)
+    if not (progress is None or callable(progress)):
+        raise TypeError(f"progress must be a function, not {type(progress).__name__}")
+    path, out = fetch(source), Path(destination)
+    read = partial(read_contents, allow_unscaled=allow_unscaled, as_model=True)
+    request: dict[str, Any] = {"to": to, "overrides": overrides, "imatrix": imatrix}
+    if out.suffix.lower() not in FILE_SUFFIXES and (names := components(path)):
+        plan = plan_pipeline(path, {name: read(path / name) for name in names}, out, **request)
+    else:
+        plan = make_plan(read(path), out, **request)
     target = Destination(plan)
     if dry_run:
         return plan.summary({})

@@ -15,8 +15,8 @@ from floatx._qarray.qarray import QArray, values_of
 
 from .conventions.saved import KEY, VERSION
 from .files import safetensors
+from .files.publishing import replacing
 from .files.stored import MAX_RANK, Header, brief
-from .files.stream import replacing
 from .pieces import pieces
 
 
@@ -33,7 +33,8 @@ def save(
 ) -> None:
     """Writes QArrays and plain arrays to a safetensors file, which `load` maps back unchanged.
 
-    The file appears whole or not at all, and replaces any other at `path`.
+    The file appears whole or not at all, and replaces any other at `path`. If the process is
+    killed, the next save to that path removes the hidden files that it leaves.
     """
     metadata = metadata or {}
     if not isinstance(tensors, Mapping):

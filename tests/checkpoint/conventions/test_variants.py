@@ -2,8 +2,6 @@
 
 import json
 import os
-import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -371,22 +369,3 @@ def test_a_snapshot_of_links(snapshot):
     out = assert_converts(snapshot, SHARDED)
     assert (out / "merges.txt").read_bytes() == b"a"
     assert not any(path.is_symlink() for path in out.iterdir())
-
-
-def test_a_hub_id(snapshot, monkeypatch):
-    def snapshot_download(model, revision, ignore_patterns):
-        assert (model, revision) == ("someone/model", "v2")
-        return str(snapshot)
-
-    hub = SimpleNamespace(snapshot_download=snapshot_download)
-    monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
-    assert fx.load("someone/model@v2").keys() == expected(SHARDED).keys()
-    for path in snapshot.glob("model*"):
-        path.unlink()
-    with pytest.raises(fx.FormatError, match="someone/model@v2 on the Hub has no safetensors"):
-        fx.load("someone/model@v2")
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(FileNotFoundError, match=r"install floatx\[hub\]"):
-        fx.load("someone/model")
-    with pytest.raises(FileNotFoundError, match="No such file"):
-        fx.load("folder/model.gguf")

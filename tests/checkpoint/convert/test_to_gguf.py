@@ -114,6 +114,7 @@ def test_a_quantised_source(model, out):
     np.testing.assert_array_equal(after[QUERY].data, wanted.data)
     np.testing.assert_array_equal(after["output.weight"].data, before["output.weight"].data)
     assert "output.weight" not in summary.errors
+    assert len(summary.notes) == 1 and "errors are measured against it" in summary.notes[0]
 
 
 @pytest.mark.parametrize("make", [legacy_imatrix, gguf_imatrix])
@@ -144,6 +145,14 @@ def test_importance_that_does_not_fit(make, importance, message, model, out):
         fx.convert(
             model, out, to="q4_k", imatrix=make(out.with_name("m"), importance), dry_run=True
         )
+
+
+def test_one_count_for_all_the_matrices_of_a_dense_weight(model, tensors, out, rng):
+    importance = rng.lognormal(size=(3, 256)).astype("f4")
+    parts = {f"{EXPERTS}.in_sum2": importance * 8, f"{EXPERTS}.counts": np.float32([[8]])}
+    fx.convert(model, out, to="q3_k", imatrix=write_gguf(out.with_name("imatrix"), parts))
+    wanted = fx.quantize(tensors[EXPERTS], "q3_k", importance=importance[:, None])
+    np.testing.assert_array_equal(fx.load(out)[EXPERTS].data, wanted.data)
 
 
 def test_files_that_are_no_importance_matrix(model, out):

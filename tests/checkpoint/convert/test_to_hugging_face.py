@@ -125,7 +125,8 @@ def test_fused_layers_share_a_global_scale(tmp_path):
 
 
 def test_a_note_on_experts(tmp_path):
-    assert not fx.convert(fixture("ct-int8"), tmp_path / "out", to="nvfp4", dry_run=True).notes
+    notes = fx.convert(fixture("ct-int8"), tmp_path / "out", to="nvfp4", dry_run=True).notes
+    assert "experts" not in str(notes)
     expert = {f"{LAYER}.mlp.experts.0.up_proj.weight": np.ones((128, 128), BF16)}
     source = dense_folder(tmp_path, "fp8-block", **expert)
     assert not fx.convert(source, tmp_path / "out", to="fp8", dry_run=True).notes

@@ -7,10 +7,18 @@ from typing import Any
 
 from floatx._base.version import __version__
 
-from .destination import Task
+from .task import Task
 from .write import write_file
 
 _POLL_SECONDS = 1
+
+
+def check_client(client: Any) -> None:
+    if not all(hasattr(client, name) for name in ("submit", "cancel", "status")):
+        hint = f"; pass Client({client!r})" if isinstance(client, str) else ""
+        raise TypeError(f"client must be a distributed.Client, not {type(client).__name__}{hint}")
+    if client.status != "running":
+        raise ValueError(f"client is {client.status}, not running")
 
 
 def write_on_cluster(

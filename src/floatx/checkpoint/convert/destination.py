@@ -1,135 +1,162 @@
-"""Where a conversion writes, and what it keeps there so that it can resume.
+"""Who may write to a conversion's destination, and what they may remove from it.
 
 Files grow in a work folder, DESTINATION/.floatx-partial or FILE.floatx-partial, and are renamed
 into place when whole. The work folder, which goes last, holds:
 
-    job.json    the plan's fingerprint
-    N.partial   the start of the plan's file number N
-    N.json      how many bytes of that are known to be on the disk, and the errors of their tensors
+    lock        held by the run that is under way
+    job.json    the plan's fingerprint, and the job's id
+    job-ID/     the job's own folder, of partial files and notes (task.py)
+
+The id is random and its folder is made once. So even if the lock is removed, or the file system
+has none, a run can neither publish another job's files nor take them for its own.
 """
 
-import contextlib
 import errno
 import json
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
-from floatx.checkpoint.compare import Squares
+from floatx._base.errors import FormatError
+from floatx.checkpoint.files.publishing import locked, replacing
+from floatx.checkpoint.files.side_files import JOB, WORK, is_the_systems
 from floatx.checkpoint.files.stored import brief, read_json
-from floatx.checkpoint.files.stream import publish, replacing
 
-from .plan import OutputFile, Plan
-
-WORK = ".floatx-partial"
-_JOB = "job.json"
-
-
-class Task(NamedTuple):
-    """One file to write. It holds all that a worker on another machine needs."""
-
-    file: OutputFile
-    final: Path
-    partial: Path
-
-    def is_finished(self) -> bool:
-        return self.final.is_file() and self.final.stat().st_size == self.file.nbytes
-
-    def read_note(self) -> tuple[int, dict[str, Squares]]:
-        try:
-            note = read_json(self.partial.with_suffix(".json"))
-        except FileNotFoundError:
-            return 0, {}
-        squares = {name: Squares(*sums) for name, sums in note["squares"].items()}
-        return note["synced"] if note["synced"] <= self.bytes_present() else 0, squares
-
-    def write_note(self, synced: int, squares: dict[str, Squares]) -> None:
-        with replacing(self.partial.with_suffix(".json")) as file:
-            file.write(json.dumps({"synced": synced, "squares": squares}).encode())
-
-    def bytes_present(self) -> int:
-        for path in (self.partial, self.final):
-            with contextlib.suppress(FileNotFoundError):
-                return path.stat().st_size
-        return 0
-
-    def finish(self) -> None:
-        self.final.parent.mkdir(parents=True, exist_ok=True)
-        if self.final.exists() and not self.is_finished():
-            raise FileExistsError(f"{self.final} has appeared meanwhile; move it away")
-        try:
-            publish(self.partial, self.final)
-        except FileNotFoundError:
-            if not self.is_finished():  # by a second worker with the same task
-                raise
+from .plan import Plan
+from .task import Task, published
 
 
 class Destination:
     """Making one checks that the plan may be written there, and changes nothing."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._fingerprint = plan, plan.fingerprint()
-        path = Path(os.path.realpath(plan.destination))
+        self._plan = plan
+        self._path = path = Path(os.path.realpath(plan.destination))
         self._folder = path if plan.is_folder else path.parent
         self._work = path / WORK if plan.is_folder else path.with_name(path.name + WORK)
-        self._made_folder = not self._folder.exists()
-        self.tasks = [
-            Task(file, path / file.name if plan.is_folder else path, self._work / f"{i}.partial")
-            for i, file in enumerate(plan.files)
-        ]
-        self._require_outside_source(path)
-        nearest = next(p for p in (self._folder, *self._folder.parents) if p.exists())
-        self._resumes = (self._work / _JOB).exists()
-        if self._resumes:
-            self._require_same_job()
-        self._require_no_other_files(path)
-        _require_writable(nearest)
-        self._require_space(nearest)
+        self._new_folders = [p for p in self._work.parents if not p.exists()]
+        self._nearest = self._work.parents[len(self._new_folders)]
+        self._require_outside_source()
+        if plan.is_folder and path.exists() and not path.is_dir():
+            raise self._in_the_way()
+        _require_writable(self._nearest)
+        with ExitStack() as stack:
+            if self._work.is_dir():
+                stack.enter_context(self._lock())
+            self._survey()
 
-    def begin(self) -> None:
-        if not self._resumes:
-            shutil.rmtree(self._work, ignore_errors=True)
-            self._work.mkdir(parents=True)
-            with replacing(self._work / _JOB) as file:
-                file.write(json.dumps(self._fingerprint).encode())
+    @contextmanager
+    def owned(self) -> Iterator[None]:
+        """Begins the job or takes it over, and ends it unless an exception is raised."""
+        self._work.mkdir(parents=True, exist_ok=True)
+        try:
+            with self._lock():
+                self._survey()  # again, as another run may have come and gone
+                self._begin()
+                with self._explaining():
+                    yield
+                self._end()
+        finally:
+            _remove_empty([self._work, *self._new_folders])
 
-    def end(self) -> None:
-        for path in sorted(self._work.iterdir(), key=lambda path: path.name == _JOB):
-            path.unlink(missing_ok=True)
-        shutil.rmtree(self._work, ignore_errors=True)
+    def require_finished(self, tasks: list[Task]) -> None:
+        found = published(self._folder, self._own)
+        for task in tasks:
+            if task.partial not in found:
+                raise OSError(f"{task.final} has been removed or changed meanwhile")
 
     def discard(self) -> None:
         """Removes all that the job has written."""
-        shutil.rmtree(self._work, ignore_errors=True)
-        for task in filter(Task.is_finished, self.tasks):
-            task.final.unlink()
-        folders = {self._folder / p for t in self.tasks for p in Path(t.file.name).parents[:-1]}
-        for folder in sorted(folders, reverse=True) + [self._folder] * self._made_folder:
-            with contextlib.suppress(OSError):
-                folder.rmdir()
+        self._withdraw(list(published(self._folder, self._own).values()))
+        self._end()
 
-    def _require_outside_source(self, path: Path) -> None:
-        source = self._plan.checkpoint.source
-        if source.whole_folder:
-            own = [source.folder]
-        else:
-            own = [file.path for file in self._plan.inputs.values()]
-        for place in (path, *path.parents):
-            if place.exists() and any(map(place.samefile, own)):
+    @contextmanager
+    def _lock(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(locked(self._work / "lock"))
+            except BlockingIOError:
+                raise FileExistsError(
+                    f"another conversion is writing to {self._plan.destination}; "
+                    "wait for it to end, or choose another destination"
+                ) from None
+            yield
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyboardInterrupt, OSError, FormatError) as error:
+            if self._is_intact():
+                error.add_note("the same command resumes")
+            elif isinstance(error, OSError):
+                raise OSError(f"{self._work} was removed while the conversion ran") from error
+            raise
+
+    def _is_intact(self) -> bool:
+        return self._own.is_dir()
+
+    def _survey(self) -> None:
+        """Takes the id of the unfinished job if there is one, and checks what else is there."""
+        self._id = self._unfinished_job() or int.from_bytes(os.urandom(6))
+        self._own = self._work / f"job-{self._id:012x}"
+        files = self._plan.files
+        if not self._plan.is_folder:  # a link may lead to another name
+            files = [files[0]._replace(name=self._path.name)]
+        self.tasks = [Task.of(file, self._folder, self._own) for file in files]
+        self._require_no_other_files()
+        self._require_space()
+
+    def _begin(self) -> None:
+        if not self._is_intact():
+            self._clear()
+            self._own.mkdir()
+            with replacing(self._work / JOB) as file:
+                file.write(json.dumps(self._plan.fingerprint() | {"id": self._id}).encode())
+        # Side files may have changed or gone since the last run.
+        wanted, found = {task.partial for task in self.tasks}, published(self._folder, self._own)
+        self._withdraw([final for partial, final in found.items() if partial not in wanted])
+        for path in list(self._own.iterdir()):
+            if path.with_suffix(".partial") not in wanted:
+                path.unlink()
+
+    def _end(self) -> None:
+        if self._is_intact():
+            self._clear()
+
+    def _clear(self) -> None:
+        (self._work / JOB).unlink(missing_ok=True)
+        for path in self._work.glob(".floatx-*"):  # from a run killed as it wrote that
+            path.unlink()
+        for path in self._work.glob("job-*"):
+            shutil.rmtree(path, ignore_errors=True)
+
+    def _withdraw(self, files: list[Path]) -> None:
+        for file in files:
+            file.unlink()
+            _remove_empty([folder for folder in file.parents if self._folder in folder.parents])
+
+    def _require_outside_source(self) -> None:
+        for place in (self._path, *self._path.parents):
+            if place.exists() and any(map(place.samefile, self._plan.sources)):
+                within = "" if place == self._path else "within "
                 raise ValueError(
-                    f"{self._plan.destination} is {'' if place == path else 'within '}the source, "
-                    "which floatx never writes to"
+                    f"{self._plan.destination} is {within}the source, which floatx never writes to"
                 )
 
-    def _require_same_job(self) -> None:
-        then, now = read_json(self._work / _JOB), self._fingerprint
-        if then == now:
-            return
+    def _unfinished_job(self) -> int | None:
+        """Its id. One that this plan cannot carry on with is an error."""
+        if not (self._work / JOB).exists():
+            return None
+        then, now = read_json(self._work / JOB), self._plan.fingerprint()
+        if type(id := then.pop("id", None)) is int and then == now:
+            return id if (self._work / f"job-{id:012x}").is_dir() else None
         stamps = then.get("source")
         if then.get("options") != now["options"]:
             change = f"had the options {brief(then.get('options'))}, not {now['options']}"
-        elif isinstance(stamps, dict) and stamps != now["source"]:
+        elif id and isinstance(stamps, dict) and stamps != now["source"]:
             name = min(n for n in stamps | now["source"] if stamps.get(n) != now["source"].get(n))
             change = f"had a source that has changed since: {brief(name)} differs"
         else:
@@ -140,27 +167,30 @@ class Destination:
             f"remove {leftover} to start afresh"
         )
 
-    def _require_no_other_files(self, path: Path) -> None:
-        given = self._plan.destination
-        if not path.exists():
+    def _require_no_other_files(self) -> None:
+        ours = set(published(self._folder, self._own).values())
+        if not self._plan.is_folder:
+            if self._path.exists() and self._path not in ours:
+                raise self._in_the_way()
             return
-        finished = {task.final for task in self.tasks if self._resumes and task.is_finished()}
-        if path in finished:
-            return
-        if not (self._plan.is_folder and path.is_dir()):
-            raise FileExistsError(f"{given} already exists; remove it or choose another name")
-        ours = finished | {folder for task in self.tasks for folder in task.final.parents}
-        for found in path.rglob("*"):
-            if not found.is_relative_to(self._work) and not (self._resumes and found in ours):
+        if self._is_intact():
+            ours |= {p for file in (*ours, *(t.final for t in self.tasks)) for p in file.parents}
+        for found in self._path.rglob("*"):
+            name = found.relative_to(self._path)
+            if not (found in ours or name.parts[0] == WORK or any(map(is_the_systems, name.parts))):
                 raise FileExistsError(
-                    f"{given} already holds {brief(str(found.relative_to(path)))}; "
+                    f"{self._plan.destination} already holds {brief(str(name))}; "
                     "choose a new or empty folder"
                 )
 
-    def _require_space(self, nearest: Path) -> None:
+    def _in_the_way(self) -> FileExistsError:
+        given = self._plan.destination
+        return FileExistsError(f"{given} already exists; remove it or choose another name")
+
+    def _require_space(self) -> None:
         needed = sum(task.file.nbytes - task.bytes_present() for task in self.tasks)
-        free = shutil.disk_usage(nearest).free
-        if needed > free:
+        free = (disk := shutil.disk_usage(self._nearest)).free
+        if needed > free and (free or disk.total):  # FUSE may give 0 for both
             raise OSError(
                 errno.ENOSPC,
                 f"{self._plan.destination} needs {needed:,} more bytes; its disk has {free:,} free",
@@ -172,3 +202,9 @@ def _require_writable(folder: Path) -> None:
         raise NotADirectoryError(f"{folder} is a file, so the destination cannot be within it")
     if not os.access(folder, os.W_OK | os.X_OK):
         raise PermissionError(f"the folder {folder} cannot be written to")
+
+
+def _remove_empty(folders: list[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()

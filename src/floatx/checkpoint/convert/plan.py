@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -16,6 +15,7 @@ from floatx.checkpoint.files.source import WEIGHTS
 from floatx.checkpoint.files.stored import File, Header
 
 from . import targets
+from .encoded import Encoded
 from .summary import Summary
 from .targets.request import Choices
 from .tensors import OutputTensor
@@ -41,76 +41,117 @@ class OutputFile(NamedTuple):
         return self.head_bytes + sum(t.nbytes + -t.nbytes % self.alignment for t in self.tensors)
 
 
-class Plan(NamedTuple):
+class Model(NamedTuple):
     checkpoint: Contents
-    destination: Path
     choices: Choices
+
+
+class Plan(NamedTuple):
+    destination: Path
     is_folder: bool
+    sources: list[Path]
+    """The folders or files that must not be written to."""
+    models: dict[str, Model]
+    """By what their names start with: "", or in a pipeline such as "vae/"."""
     shards: list[OutputFile]
     rest: list[OutputFile]
     """Written after the shards and in order, so that what makes a folder loadable comes last."""
     inputs: dict[str, File]
+    """The files that are read as the shards are written."""
+    digests: dict[str, str]
+    """Of the small files that said how to read those."""
     left_out: list[str]
+    notes: list[str]
 
     @property
     def files(self) -> list[OutputFile]:
         return self.shards + self.rest
 
     def fingerprint(self) -> dict[str, Any]:
-        """What must be the same for a run to carry on from another, as JSON would give it back."""
+        """What must be the same for a run to carry on with another's shards, as JSON would give it
+        back."""
         heads = hashlib.sha256()
-        for file in self.files:
+        for file in self.shards:
             heads.update(file.head if isinstance(file.head, bytes) else b"")
-        request = self.choices.request
+        requests = {prefix: model.choices.request for prefix, model in self.models.items()}
+        overrides = [[p + k, v] for p, r in requests.items() for k, v in r.overrides.items()]
         return {
-            "options": {"to": request.to, "overrides": list(map(list, request.overrides.items()))},
-            "source": {name: list(file.stamp) for name, file in self.inputs.items()},
+            "options": {"to": next(iter(requests.values())).to, "overrides": overrides},
+            "source": {name: list(file.stamp) for name, file in self.inputs.items()} | self.digests,
             "headers": heads.hexdigest(),
             "version": __version__,
         }
 
     def summary(self, squares: Mapping[str, Squares]) -> Summary:
-        outputs = self.choices.outputs
+        models = self.models.items()
+        outputs = [output for _, model in models for output in model.choices.outputs]
         errors = {name: sums.relative_error for name, sums in squares.items()}
         return Summary(
             files={file.name: file.nbytes for file in self.files},
             tensors=dict(Counter((o.source.format, o.format) for o in outputs).most_common()),
-            dropped=tuple(self.checkpoint.dropped),
+            dropped=tuple(p + name for p, model in models for name in model.checkpoint.dropped),
             left_out=tuple(self.left_out),
-            fallbacks=self.choices.fallbacks,
-            notes=tuple(self.choices.notes),
-            source_nbytes=sum(file.size for file in self.checkpoint.files),
+            fallbacks={p + n: why for p, m in models for n, why in m.choices.fallbacks.items()},
+            notes=tuple(self.notes),
+            source_nbytes=sum(file.size for _, model in models for file in model.checkpoint.files),
             n_values=sum(math.prod(output.source.shape) for output in outputs),
             errors=dict(sorted(errors.items(), key=lambda item: -item[1])),
             relative_error=Squares().joined(*squares.values()).relative_error,
         )
 
 
-def make_plan(checkpoint: Contents, destination: str | os.PathLike[str], **request: Any) -> Plan:
-    source, path = checkpoint.source, Path(destination)
-    container = _container(checkpoint, path)
+def make_plan(checkpoint: Contents, destination: Path, **request: Any) -> Plan:
+    source, container = checkpoint.source, _container(checkpoint, destination)
     choices = targets.choose(checkpoint, container, **request)
-    inputs = {file.path.name: file for file in checkpoint.files}
+    inputs, described = {file.path.name: file for file in checkpoint.files}, {}
     if not checkpoint.is_gguf:
-        names = (config.CONFIG, *config.QUANTISATION_FILES, source.index_name)
-        described = [source.folder / name for name in names if name]
-        inputs = source.shards | {p.name: File(p) for p in described if p.exists()}
+        names = filter(None, (config.CONFIG, *config.QUANTISATION_FILES, source.index_name))
+        described = {n: File(source.folder / n) for n in names if (source.folder / n).exists()}
+        inputs = dict(source.shards)
     if choices.imatrix:
         inputs["the importance matrix"] = choices.imatrix
 
-    if container != "folder":
-        if container == ".gguf":
-            file = _gguf_file(checkpoint, path.name, choices)
-        else:
-            strings = {} if checkpoint.is_gguf else checkpoint.metadata
-            file = _safetensors_file(path.name, choices.outputs, strings, checkpoint.spent_keys)
-        return Plan(checkpoint, path, choices, False, [file], [], inputs, [])
-    shards = _shards(checkpoint, choices.outputs)
-    copied, left_out = side_files.find(source.folder, set(inputs))
-    beside = {name: File(source.folder / name) for name in copied}
-    rest = [_side_file(name, file) for name, file in beside.items()]
-    rest += _descriptions(checkpoint, shards, choices)
-    return Plan(checkpoint, path, choices, True, shards, rest, inputs | beside, left_out)
+    rest, left_out = [], list[str]()
+    if container == ".gguf":
+        shards = [_gguf_file(checkpoint, destination.name, choices)]
+    elif container == ".safetensors":
+        strings, stale = {} if checkpoint.is_gguf else checkpoint.metadata, checkpoint.spent_keys
+        shards = [_safetensors_file(destination.name, choices.outputs, strings, stale)]
+    else:
+        shards = _shards(checkpoint, choices.outputs)
+        copied, left_out = side_files.find(source.folder, {*inputs, *described})
+        rest = [side_file(source.folder, name) for name in copied]
+        rest += _descriptions(checkpoint, shards, choices)
+    read = [file.path for file in (inputs | described).values()]
+    return Plan(
+        destination,
+        is_folder=container == "folder",
+        sources=[source.folder] if source.whole_folder else read,
+        models={"": Model(checkpoint, choices)},
+        shards=shards,
+        rest=rest,
+        inputs=inputs,
+        digests={name: hashlib.sha256(file.memory).hexdigest() for name, file in described.items()},
+        left_out=left_out,
+        notes=[*choices.notes, *_notes(checkpoint, choices)],
+    )
+
+
+def side_file(folder: Path, name: str) -> OutputFile:
+    file = File(folder / name)
+    open(file.path, "rb").close()  # to fail now, and not after the shards
+    params = config.converted_mistral(file.path) if name == config.MISTRAL else None
+    return OutputFile(name, file if params is None else config.json_file(params))
+
+
+def _notes(checkpoint: Contents, choices: Choices) -> Iterator[str]:
+    if list(checkpoint.source.shards) == [side_files.ADAPTER_WEIGHTS]:
+        yield "the source is an adapter, so the result too is of use only with its base model"
+    if any(isinstance(o, Encoded) and o.source.is_quantised for o in choices.outputs):
+        yield (
+            "the source is already quantised, and errors are measured against it; "
+            "the original weights would give a better result"
+        )
 
 
 def _container(checkpoint: Contents, path: Path) -> str:
@@ -185,8 +226,3 @@ def _descriptions(
     if checkpoint.config is not None:
         converted = config.converted(checkpoint.config, choices.dtype) | choices.config
         yield OutputFile(config.CONFIG, config.json_file(converted))
-
-
-def _side_file(name: str, file: File) -> OutputFile:
-    params = config.converted_mistral(file.path) if name == config.MISTRAL else None
-    return OutputFile(name, file if params is None else config.json_file(params))

@@ -7,8 +7,9 @@ from floatx._base.errors import FormatError
 from floatx.checkpoint.compare import Squares
 
 from .cluster import write_on_cluster
-from .destination import Destination, Task
+from .destination import Destination
 from .plan import Plan
+from .task import Task
 from .tensors import UnconvertibleError
 from .write import require_unchanged, write_file
 
@@ -30,22 +31,19 @@ def carry_out(
             done += task.file.nbytes
             progress(done, total)
 
-    shards, rest = destination.tasks[: len(plan.shards)], destination.tasks[len(plan.shards) :]
-    destination.begin()
-    try:
-        if client is None:
-            write_here(shards)
-        else:
-            write_on_cluster(client, shards, threads, lambda n_bytes: progress(n_bytes, total))
-            done = sum(file.nbytes for file in plan.shards)
-        require_unchanged(set(plan.inputs.values()))
+    with destination.owned():
+        shards, rest = destination.tasks[: len(plan.shards)], destination.tasks[len(plan.shards) :]
+        try:
+            if client is None:
+                write_here(shards)
+            else:
+                write_on_cluster(client, shards, threads, lambda n_bytes: progress(n_bytes, total))
+                done = sum(file.nbytes for file in plan.shards)
+            require_unchanged(set(plan.inputs.values()))
+        except (FormatError, UnconvertibleError):  # these weights could never be finished
+            destination.discard()
+            raise
+        destination.require_finished(shards)
         write_here(rest)
-    except (FormatError, UnconvertibleError):  # this job could never be finished
-        destination.discard()
-        raise
-    except (KeyboardInterrupt, OSError) as error:
-        error.add_note("the same command resumes")
-        raise
-    squares = {name: sums for task in shards for name, sums in task.read_note()[1].items()}
-    destination.end()
-    return squares
+        destination.require_finished(rest)
+        return {name: sums for task in shards for name, sums in task.read_note()[1].items()}

@@ -20,7 +20,7 @@ class Summary:
     fallbacks: dict[str, str]
     """Why each of these tensors is not encoded as asked."""
     notes: tuple[str, ...]
-    """Known faults of other programs in loading the result."""
+    """What to know of the result, such as other programs' faults in loading it."""
     source_nbytes: int
     n_values: int
     errors: dict[str, float]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from floatx.checkpoint.files.stored import File
 from floatx.checkpoint.files.stream import Stream
 
-from .destination import Task
+from .task import Task
 
 SYNC_BYTES, SYNC_SECONDS = 1 << 30, 30
 """After either, at the end of a tensor, a file is synced and can be resumed from there."""
@@ -38,7 +38,7 @@ def write_file(task: Task, threads: int | None, report: Callable[[int], object])
                 due = time.monotonic() + SYNC_SECONDS
         stream.sync()
     require_unchanged(sources)
-    if squares and synced < end:
+    if synced < end or not end:
         task.write_note(end, squares)
     task.finish()
 

@@ -22,12 +22,14 @@ class Importance(NamedTuple):
 
     sums: Stored
     counts: Stored | int
+    """Of tokens: for each expert, or one for all the matrices of a dense weight."""
 
     def check(self, shape: Shape) -> None:
         """That it suits a weight of this shape."""
         n_experts, cols = math.prod(shape[:-2]), shape[-1]
-        n_counts = n_experts if isinstance(self.counts, int) else math.prod(self.counts.shape)
-        if (found := math.prod(self.sums.shape)) != n_experts * cols or n_counts != n_experts:
+        n_counts = 1 if isinstance(self.counts, int) else math.prod(self.counts.shape)
+        found = math.prod(self.sums.shape)
+        if found != n_experts * cols or n_counts not in (1, n_experts):
             raise self.sums.error(
                 f"has {found} values, but the weight of shape {shape} needs {n_experts} x {cols}; "
                 "is this another model's importance matrix?"
@@ -44,7 +46,11 @@ class Importance(NamedTuple):
     def of(self, expert: int, cols: int) -> Array:
         """An expert that met no token has equal weights."""
         counts = self.counts
-        count = counts if isinstance(counts, int) else counts.array().flat[expert]
+        count = (
+            counts
+            if isinstance(counts, int)
+            else counts.array().flat[expert % math.prod(counts.shape)]
+        )
         if count == 0:
             return np.ones(cols, np.float32)
         with np.errstate(all="ignore"):

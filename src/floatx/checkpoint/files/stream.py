@@ -4,14 +4,13 @@ import errno
 import io
 import mmap
 import os
-import shutil
 import sys
+import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from queue import SimpleQueue
 
 import numpy as np
 
@@ -38,11 +37,16 @@ class Stream:
         if not position:
             path.touch()
         self._file = open(path, "r+b", buffering=0)  # noqa: SIM115
-        self._writer = ThreadPoolExecutor(1, "floatx-writer")
-        self._pending: deque[tuple[Future[None], Array]] = deque()
         self._buffer, self._used = _pages(BUFFER_BYTES), position % PAGE
         self._start = self._file.seek(position - self._used)
         self._file.readinto(self._buffer[: self._used].data)
+        self._pending: deque[Array] = deque()
+        self._orders: SimpleQueue[tuple[Array, int] | None] = SimpleQueue()
+        self._outcomes: SimpleQueue[Exception | None] = SimpleQueue()
+        # Not an executor, which takes no more work once the main thread has ended.
+        self._writer = threading.Thread(target=self._serve, name="floatx-writer", daemon=True)
+        with suppress(RuntimeError):  # some Pythons then start no thread, and the caller writes
+            self._writer.start()
 
     def reserve(self, n_bytes: int) -> Array:
         """The next bytes of the file, for the caller to fill before it uses the stream again."""
@@ -70,7 +74,9 @@ class Stream:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._writer.shutdown(cancel_futures=True)
+        self._orders.put(None)
+        if self._writer.is_alive():
+            self._writer.join()
         self._file.close()
         if isinstance(error, OSError) and error.errno and error.filename is None:
             error.filename = str(self._path)
@@ -78,7 +84,8 @@ class Stream:
     def _send(self, n_bytes: int, room: int = 0) -> None:
         """Queues so much of the buffer. Its unfinished page starts the next, before `room` more."""
         full, whole_pages = self._buffer, self._used - self._used % PAGE
-        self._pending.append((self._writer.submit(self._write, full[:n_bytes], self._start), full))
+        self._orders.put((full[:n_bytes], self._start))
+        self._pending.append(full)
         spare = self._wait() if len(self._pending) == BUFFERS else None
         if spare is None or spare.size < PAGE + room:
             spare = _pages(max(room, BUFFER_BYTES))
@@ -87,9 +94,25 @@ class Stream:
         self._start += whole_pages
 
     def _wait(self) -> Array:
-        done, buffer = self._pending.popleft()
-        done.result()
-        return buffer
+        if not self._writer.is_alive():
+            self._write_next()
+        if error := self._outcomes.get():
+            raise error
+        return self._pending.popleft()
+
+    def _serve(self) -> None:
+        while self._write_next():
+            pass
+
+    def _write_next(self) -> bool:
+        """False once the stream is closed."""
+        if order := self._orders.get():
+            try:
+                self._write(*order)
+                self._outcomes.put(None)
+            except Exception as error:
+                self._outcomes.put(error)
+        return order is not None
 
     def _write(self, data: Array, position: int) -> None:
         self._file.seek(position)
@@ -120,35 +143,3 @@ def _write_past_the_cache(file: io.FileIO, pages: Array) -> int:
         return 0
     finally:
         fcntl.fcntl(file, fcntl.F_SETFL, flags)
-
-
-def publish(partial: Path, final: Path) -> None:
-    """Gives a synced file its name, such that names survive a power cut in the order given."""
-    os.replace(partial, final)
-    if os.name == "posix":
-        folder = os.open(final.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that takes the place and permissions of `path` once it is whole and on the disk."""
-    final = Path(os.path.realpath(path))
-    if os.path.exists(path) and not os.path.isfile(path):
-        raise FileExistsError(f"{path} is a folder, a device or a pipe, not a file to replace")
-    partial = final.with_name(f".floatx-{os.urandom(8).hex()}.partial")
-    try:
-        with open(partial, "xb") as file:
-            with suppress(FileNotFoundError, PermissionError):  # FAT has no permissions to set
-                shutil.copymode(final, partial)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        publish(partial, final)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        partial.unlink(missing_ok=True)
