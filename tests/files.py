@@ -6,31 +6,44 @@ import shutil
 import gguf
 import ml_dtypes
 import numpy as np
+import pytest
 import safetensors
 
+import floatx as fx
 from support import DATA, assert_same_bits
 
-FIXTURES = sorted(path.name for path in (DATA / "checkpoints").iterdir() if path.is_dir())
+_FOLDERS = {
+    path.parents[1].name: path.parents[1]
+    for path in sorted(DATA.glob("*/*/input/model*.safetensors"))
+}
+FIXTURES = [name for name, path in _FOLDERS.items() if (path / "expected.safetensors").exists()]
+REFUSALS = {
+    name: (path / "refuse.txt").read_text().strip()
+    for name, path in _FOLDERS.items()
+    if name not in FIXTURES
+}
+"""With a word that the message must have."""
 BF16, FP8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 
 _DTYPES = {
     **{"BF16": BF16, "F8_E4M3": FP8, "F8_E8M0": ml_dtypes.float8_e8m0fnu, "BOOL": bool},
+    "F8_E5M2": ml_dtypes.float8_e5m2,
     **{f"{k}{8 * size}": f"{k.lower()}{size}" for k in "UIF" for size in (1, 2, 4, 8)},
 }
 
 
 def fixture(name):
     """The path that a user would give."""
-    folder = DATA / "checkpoints" / name / "input"
+    folder = _FOLDERS[name] / "input"
     return folder if (folder / "config.json").exists() else folder / "model.safetensors"
 
 
 def copy_of(name, parent):
-    return shutil.copytree(DATA / "checkpoints" / name / "input", parent / name)
+    return shutil.copytree(_FOLDERS[name] / "input", parent / name)
 
 
 def expected(name):
-    return read(DATA / "checkpoints" / name / "expected.safetensors")
+    return read(_FOLDERS[name] / "expected.safetensors")
 
 
 def read(path):
@@ -91,3 +104,27 @@ def assert_same_tensors(actual, wanted):
     for name, tensor in wanted.items():
         assert_same_bits(np.atleast_1d(actual[name]), np.atleast_1d(tensor), name)
         assert actual[name].shape == tensor.shape
+
+
+def assert_converts(source, name):
+    fx.convert(source, out := source.with_name("out"))
+    assert_same_tensors(read(out), expected(name))
+    return out
+
+
+def assert_refused(source, message):
+    with pytest.raises(fx.FormatError, match=message):
+        fx.convert(source, out := source.with_name("out"))
+    assert not out.exists()
+
+
+def set_quantisation(folder, changes):
+    for path in (folder / "config.json", *folder.glob("quantiz*_config.json")):
+        edit_json(path, lambda config: config.get("quantization_config", config).update(changes))
+
+
+def folder_of(parent, tensors, **quantisation):
+    (folder := parent / "model").mkdir()
+    write(folder / "model.safetensors", tensors)
+    (folder / "config.json").write_text(json.dumps({"quantization_config": quantisation}))
+    return folder

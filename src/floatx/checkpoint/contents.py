@@ -9,8 +9,9 @@ from floatx._base.errors import FormatError
 
 from . import conventions
 from .conventions import saved
+from .conventions.pool import Pool
 from .files import gguf, safetensors
-from .files.config import quantisation, read_config
+from .files.config import read_config
 from .files.source import Source, locate
 from .files.stored import Entry, File, Stored, brief
 
@@ -32,6 +33,8 @@ class Contents:
     """Each safetensors file's own part of the metadata."""
     spent_keys: set[str] = field(default_factory=set)
     """Metadata that describes the stored tensors, and so must not outlive them."""
+    notes: list[str] = field(default_factory=list)
+    """What the user of a conversion should know about these tensors."""
 
 
 def read_contents(
@@ -48,13 +51,13 @@ def read_contents(
     is_gguf = files[0].memory[:4] == gguf.MAGIC or files[0].path.suffix.lower() == ".gguf"
     if is_gguf and not source.whole_folder:
         model = gguf.read(files[0])
-        entries = _by_name(model.entries)
+        entries = by_name(model.entries)
         return Contents(
             source, model.files, entries, model.fields, is_gguf=True, dropped=[*model.dropped]
         )
 
     headers = [safetensors.read(file) for file in files]
-    stored = _by_name(tensor for tensors, _ in headers for tensor in tensors)
+    stored = by_name(tensor for tensors, _ in headers for tensor in tensors)
     metadata = {key: text for _, strings in headers for key, text in strings.items()}
     for name, home in source.homes.items():
         if name not in stored:
@@ -62,37 +65,28 @@ def read_contents(
                 f"{source.folder / home} lacks {brief(name)}, which {source.index_name} puts there"
             )
     if raw:
-        entries = _by_name(map(safetensors.as_stored, stored.values()))
+        entries = by_name(map(safetensors.as_stored, stored.values()))
         return Contents(source, files, entries, metadata)
 
-    found = [entry for tensors, strings in headers for entry in saved.read(tensors, strings)]
+    parted = [saved.read(tensors, strings) for tensors, strings in headers]
+    found = [entry for entries, _ in parted for entry in entries]
+    plain = [tensor for _, tensors in parted for tensor in tensors]
+    contents = Contents(source, files, {}, metadata)
     if metadata.pop(saved.KEY, None) and not (as_model or source.whole_folder):
-        return Contents(source, files, _by_name(found), metadata)
-
-    config = read_config(source.folder)
-    settings = quantisation(source.folder, config)
-    plain = {entry.name: entry.data for entry in found if not entry.is_quantised}
-    modules, dropped = conventions.interpret(
-        plain, settings, metadata, source.is_lone_shard, allow_unscaled
-    )
+        found += map(safetensors.as_stored, plain)
+    else:
+        config = read_config(source.folder)
+        pool = Pool(plain, source.folder, config, metadata)
+        found += conventions.interpret(pool, source.is_lone_shard, allow_unscaled)
+        contents.config, contents.dropped, contents.notes = config, pool.dropped, pool.notes
+        contents.strings = {file: own for file, (_, own) in zip(files, headers, strict=True)}
+        contents.spent_keys = {saved.KEY, *pool.spent_keys}
     position = {name: i for i, name in enumerate(stored)}
-    found = sorted(
-        [*(e for e in found if e.is_quantised), *modules], key=lambda e: position[e.data.name]
-    )
-    own = {file: strings for file, (_, strings) in zip(files, headers, strict=True)}
-    return Contents(
-        source,
-        files,
-        _by_name(found),
-        metadata,
-        config=config,
-        dropped=dropped,
-        strings=own,
-        spent_keys={conventions.comfyui.METADATA_KEY, saved.KEY},
-    )
+    contents.entries = by_name(sorted(found, key=lambda entry: position[entry.data.name]))
+    return contents
 
 
-def _by_name(items: Iterable[Named]) -> dict[str, Named]:
+def by_name(items: Iterable[Named]) -> dict[str, Named]:
     found: dict[str, Named] = {}
     for item in items:
         if item.name in found:

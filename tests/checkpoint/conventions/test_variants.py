@@ -10,6 +10,8 @@ import floatx as fx
 from files import (
     BF16,
     FP8,
+    assert_converts,
+    assert_refused,
     assert_same_tensors,
     contents,
     copy_of,
@@ -17,37 +19,15 @@ from files import (
     edit_tensors,
     expected,
     fixture,
+    folder_of,
     read,
+    set_quantisation,
     write,
 )
 
 DOWN = "model.layers.0.mlp.down_proj"
 INDEX = "model.safetensors.index.json"
 SHARDED = "fp8-block-ragged-sharded"
-
-
-def assert_converts(source, name):
-    fx.convert(source, out := source.with_name("out"))
-    assert_same_tensors(read(out), expected(name))
-    return out
-
-
-def assert_refused(source, message):
-    with pytest.raises(fx.FormatError, match=message):
-        fx.convert(source, out := source.with_name("out"))
-    assert not out.exists()
-
-
-def set_quantisation(folder, changes):
-    for path in (folder / "config.json", *folder.glob("quantize_config.json")):
-        edit_json(path, lambda config: config.get("quantization_config", config).update(changes))
-
-
-def folder_of(parent, tensors, **quantisation):
-    (folder := parent / "model").mkdir()
-    write(folder / "model.safetensors", tensors)
-    (folder / "config.json").write_text(json.dumps({"quantization_config": quantisation}))
-    return folder
 
 
 def rebuilt(value, change):
@@ -166,34 +146,6 @@ def test_a_missing_part_of_a_module(name, parts, tmp_path):
         assert_refused(source, "down_proj")
 
 
-@pytest.mark.parametrize("dtype", [FP8, np.int8])
-@pytest.mark.parametrize(
-    ("codes", "scale"),
-    [
-        ("a.weight._data", "a.weight._scale"),
-        ("a.weight", "a.w_scale"),
-        ("a.weight", "a.input_scale"),
-    ],
-)
-def test_an_unknown_convention_with_no_config(codes, scale, dtype, tmp_path):
-    source = folder_of(tmp_path, {codes: np.ones((2, 2), dtype), scale: np.ones((2, 1), "f4")})
-    assert_refused(source, f"beside '{scale}'")
-
-
-def test_a_plain_cast_may_have_parameters_called_scale(tmp_path):
-    names = ("a.weight", "a.norm.scale", "logit_scale", "text_projection")
-    tensors = dict.fromkeys(names, np.ones(2, FP8))
-    assert fx.load(folder_of(tmp_path, tensors)).keys() == tensors.keys()
-
-
-def test_allow_unscaled(tmp_path):
-    source = copy_of("fp8-block", tmp_path)
-    edit_tensors(source / "model.safetensors", lambda t: t.pop(f"{DOWN}.weight_scale_inv"))
-    fx.convert(source, tmp_path / "out", allow_unscaled=True)
-    widened = {f"{DOWN}.weight": read(source)[f"{DOWN}.weight"].astype(BF16)}
-    assert_same_tensors(read(tmp_path / "out"), expected("fp8-block") | widened)
-
-
 @pytest.mark.parametrize(
     ("name", "part", "change", "message"),
     [
@@ -210,13 +162,6 @@ def test_a_part_that_does_not_fit(name, part, change, message, tmp_path):
     source, key = copy_of(name, tmp_path), f"{DOWN}.{part}"
     edit_tensors(source / "model.safetensors", lambda t: t.update({key: change(t[key])}))
     assert_refused(source, message)
-
-
-def test_comfyui_nvfp4_is_not_taken_for_modelopt(tmp_path):
-    note = np.frombuffer(b'{"format": "nvfp4"}', np.uint8)
-    tensors = read(fixture("modelopt-nvfp4")) | {f"{DOWN}.comfy_quant": note}
-    with pytest.raises(fx.FormatError, match="'nvfp4'.*ComfyUI"):
-        fx.load(write(tmp_path / "m.safetensors", tensors))
 
 
 def test_the_block_is_the_declared_one(tmp_path):

@@ -66,6 +66,12 @@ def test_an_unknown_dtype_fails_only_when_used(path):
         checkpoint["a"]
 
 
+@pytest.mark.parametrize("raw", [False, True])
+def test_f4_counts_values(raw, path):
+    assembled(path, {"a": tensor(0, 2, "F4", [1, 4])}, b"\x21\xf7")
+    assert np.asarray(fx.load(path, raw=raw)["a"]).tolist() == [[0.5, 1, 6, -6]]
+
+
 def test_a_tensor_past_4_gib(path):
     assembled(path, {"gap": tensor(0, 2**32), "w": tensor(2**32, 2**32 + 2, "F8_E4M3")})
     with open(path, "r+b") as file:
@@ -85,6 +91,8 @@ def test_a_tensor_past_4_gib(path):
         ({"a": tensor(0, 0, shape=[0, 2**70])}, 0, "not by a valid"),
         ({"a": tensor(0, 1, shape=[-1, -1])}, 1, "not by a valid"),
         ({"a": tensor(4, 0, shape=[0])}, 4, "not by a valid"),
+        ({"a": tensor(0, 3, "F4", [2, 3])}, 3, "rows are not whole bytes"),
+        ({"a": tensor(0, 4, "F4", [2, 2])}, 4, "has 4 bytes, but F4 .2, 2. takes 2"),
         ({"a": None}, 0, "not by a valid"),
         ({"__metadata__": {"a": 1}}, 0, "not a map of strings"),
         (b'{"a": 1, "a": 2}', 0, "'a' occurs twice"),

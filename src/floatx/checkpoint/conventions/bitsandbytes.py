@@ -18,8 +18,7 @@ def check(settings: Settings) -> None:
 def claim(pool: Pool) -> Iterator[Entry]:
     states = (f".quant_state.bitsandbytes__{kind}" for kind in ("nf4", "fp4"))
     for name, stored in pool.ending_in(*states):
-        del pool.tensors[stored.name]
-        state = Settings(stored.json(), stored.place)
+        state = Settings(pool.take(stored.name).json(), stored.place)
         if not is_shape(shape := state.values.get("shape", ())) or not shape:
             raise stored.error(f"gives the shape {brief(shape)}")
         codes = pool.take(name, stored)
@@ -40,9 +39,8 @@ def claim(pool: Pool) -> Iterator[Entry]:
         yield Entry(name, "bnb4", tuple(shape), codes, options)
 
     for module, scale in pool.ending_in(".SCB"):
-        del pool.tensors[scale.name]
         codes = pool.take(f"{module}.weight", scale).expect("int8", rank=2)
         order = pool.take_if_there(f"{module}.weight_format")
         if order and order.expect("uint8").array().any():
             raise order.error("is not 0: the weight is tiled for a GPU, which floatx does not read")
-        yield Entry(codes.name, "bnb8", codes.shape, codes, {"scale": scale})
+        yield Entry(codes.name, "bnb8", codes.shape, codes, {"scale": pool.take(scale.name)})

@@ -6,9 +6,10 @@ OpenAI's own release names them `X.blocks` and `X.scales`, and does not transpos
 from collections.abc import Iterator
 
 from floatx.checkpoint.files.config import Settings
+from floatx.checkpoint.files.safetensors import FP4
 from floatx.checkpoint.files.stored import Entry
 
-from .pool import FP4, Pool
+from .pool import FP4_BYTES, Pool
 
 METHODS = ("mxfp4",)
 
@@ -19,14 +20,14 @@ def check(settings: Settings) -> None:
 
 def claim(pool: Pool) -> Iterator[Entry]:
     for name, codes in pool.ending_in("_blocks", ".blocks"):
-        if codes.dtype != "uint8" or len(codes.shape) < 3 or codes.shape[-1] != 16:
+        if codes.dtype not in FP4_BYTES or len(codes.shape) < 3 or codes.shape[-1] != 16:
             continue
-        del pool.tensors[codes.name]
+        codes = pool.take(codes.name)
         scale = pool.take(codes.name.removesuffix("blocks") + "scales", codes)
         if scale.expect("uint8", "float8_e8m0fnu").shape != codes.shape[:-1]:
             raise scale.error(f"has shape {scale.shape}, not {codes.shape[:-1]}")
         *experts, outputs, n_blocks = scale.shape
-        codes = codes.viewed(shape=(*experts, outputs, 16 * n_blocks))
+        codes = codes.viewed("uint8", (*experts, outputs, 16 * n_blocks))
         if codes.name.endswith(".blocks"):
             yield pool.scaled(name, codes, FP4, scale)
         else:

@@ -17,11 +17,11 @@ KEY = "floatx"
 VERSION = 1
 
 
-def read(tensors: list[Stored], metadata: Mapping[str, str]) -> list[Entry]:
-    """Whatever the metadata does not describe is as it is stored."""
-    entries = {tensor.name: safetensors.as_stored(tensor) for tensor in tensors}
+def read(tensors: list[Stored], metadata: Mapping[str, str]) -> tuple[list[Entry], list[Stored]]:
+    """What the metadata describes, and the other tensors."""
     if not tensors or KEY not in metadata:
-        return list(entries.values())
+        return [], tensors
+    entries, others = [], {tensor.name: tensor for tensor in tensors}
     place = f"{tensors[0].file.path}: the metadata {KEY!r}"
     description = parse_json(metadata[KEY], place)
     if (version := description.get("version")) != VERSION:
@@ -30,10 +30,11 @@ def read(tensors: list[Stored], metadata: Mapping[str, str]) -> list[Entry]:
         raise FormatError(f"{place} lists no tensors")
 
     def take(name: str) -> Stored:
-        if name not in entries or entries[name].is_quantised:
+        if name not in others:
             raise FormatError(f"{place} needs the tensor {brief(name)}, which is missing")
-        entries[name].require_readable()
-        return entries[name].data
+        entry = safetensors.as_stored(others.pop(name))
+        entry.require_readable()
+        return entry.data
 
     for name, fields in described.items():
         match fields:
@@ -43,11 +44,9 @@ def read(tensors: list[Stored], metadata: Mapping[str, str]) -> list[Entry]:
                 options |= {str(key): take(f"{name}:{key}") for key in keys}
             case _:
                 raise FormatError(f"{place} describes {brief(name)} as {brief(fields)}")
-        for key in keys:
-            entries.pop(f"{name}:{key}", None)
-        entry = Entry(name, format, tuple(options["shape"]), take(name), options)
+        entry = Entry(name, format, tuple(options["shape"]), take(name), options, is_verbatim=True)
         if format in REGISTRY:  # a view of a checkpoint layout has a shape of its own
-            entries[name] = entry._replace(shape=entry.build().shape)
+            entries.append(entry._replace(shape=entry.build().shape))
         else:
-            entries[name] = entry._replace(fault=f"is {brief(format)}, which this floatx lacks")
-    return list(entries.values())
+            entries.append(entry._replace(fault=f"is {brief(format)}, which this floatx lacks"))
+    return entries, list(others.values())

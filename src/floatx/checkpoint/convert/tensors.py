@@ -11,11 +11,10 @@ from floatx._base.dtypes import OUTPUTS, item_bytes
 from floatx._interop.output import Output
 from floatx._qarray.qarray import QArray, values_of
 from floatx.checkpoint.compare import Squares
+from floatx.checkpoint.files.finite import all_finite
 from floatx.checkpoint.files.stored import Entry, Header, Stored
 from floatx.checkpoint.files.stream import Stream
 from floatx.checkpoint.pieces import pieces
-
-_INFINITY_BITS = {"float32": 0x7F80_0000, "float16": 0x7C00, "bfloat16": 0x7F80}
 
 
 class UnconvertibleError(ValueError):
@@ -63,10 +62,11 @@ class Decoded(OutputTensor):
 
     def write(self, stream: Stream, threads: int | None) -> None:
         first, size = 0, item_bytes(self.format)
-        for piece in pieces(self.source.qarray()):
+        entries = self.source.matrices() if self.source.is_stack else [self.source]
+        for piece in (piece for entry in entries for piece in pieces(entry.qarray())):
             out = stream.reserve(math.prod(piece.shape) * size).view(f"u{size}")
             decode(piece, out, self.format, threads)
-            if not _all_finite(out, self.format):
+            if not all_finite(out, self.format):
                 self._refuse_overflow(piece, out.view(OUTPUTS[self.format]), first)
             first += out.size
 
@@ -100,12 +100,3 @@ def dense(entry: Entry, dtype: str) -> OutputTensor:
 def decode(piece: QArray, bits: Array, dtype: str, threads: int | None) -> None:
     """Into integers, so that a short conversion need not wait for ml_dtypes to load."""
     values_of(piece).decode(None, Output.of_bits(bits.reshape(piece.shape), dtype), threads)
-
-
-def _all_finite(values: Array, dtype: str) -> bool:
-    """With no temporary: taken as signed, the greatest bits are those of the largest positive
-    value, and taken as unsigned, those of the largest negative one."""
-    size, infinity = values.itemsize, _INFINITY_BITS[dtype]
-    sign = 1 << 8 * size - 1
-    positive, negative = (int(values.view(f"{kind}{size}").max()) for kind in "iu")
-    return positive < infinity and negative < sign + infinity

@@ -27,6 +27,8 @@ DTYPES = {
 CODES = {name: code for code, name in DTYPES.items()}
 ITEM_BYTES = {name: item_bytes(name) for name in CODES}
 METADATA = "__metadata__"
+FP4 = "float4_e2m1fn_x2"
+"""The dtype F4, which is only read. The header counts its values, and a `Stored` its bytes."""
 
 
 def read(file: File) -> tuple[list[Stored], dict[str, str]]:
@@ -60,10 +62,17 @@ def read(file: File) -> tuple[list[Stored], dict[str, str]]:
     return tensors, metadata
 
 
+def fault_of(tensor: Stored) -> str | None:
+    if tensor.dtype in CODES or tensor.dtype == FP4:
+        return None
+    return f"has the dtype {brief(tensor.dtype)}, which floatx does not read"
+
+
 def as_stored(tensor: Stored) -> Entry:
-    fault = f"has the dtype {brief(tensor.dtype)}, which floatx does not read"
-    known = tensor.dtype in CODES
-    return Entry(tensor.name, tensor.dtype, tensor.shape, tensor, fault=None if known else fault)
+    if tensor.dtype == FP4:  # NumPy has no such type
+        shape = (*tensor.shape[:-1], 2 * tensor.shape[-1])
+        return Entry(tensor.name, FP4, shape, tensor.viewed("uint8"), {})
+    return Entry(tensor.name, tensor.dtype, tensor.shape, tensor, fault=fault_of(tensor))
 
 
 def aligning_order(headers: Sequence[Header]) -> int:
@@ -106,7 +115,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _stored(file: File, data_start: int, name: str, fields: Any) -> Stored:
     match fields:
         case {"dtype": str(code), "shape": shape, "data_offsets": [int(begin), int(end)]} if (
-            is_shape(shape) and 0 <= begin <= end and code not in CODES
+            is_shape(shape) and 0 <= begin <= end and code not in CODES and code != FP4
         ):
             dtype = DTYPES.get(code, code)
             tensor = Stored(name, dtype, tuple(shape), file, data_start + begin, end - begin)
@@ -115,6 +124,11 @@ def _stored(file: File, data_start: int, name: str, fields: Any) -> Stored:
                 f"{file.path}: {brief(name)} is described as {brief(fields)}, "
                 "not by a valid dtype, shape and data_offsets"
             )
-    if code in DTYPES and (needed := math.prod(shape) * ITEM_BYTES[dtype]) != tensor.nbytes:
+    if code == "F4":
+        if not shape or shape[-1] % 2:
+            raise tensor.error(f"is F4 {shape}, whose rows are not whole bytes")
+        tensor = tensor.viewed(FP4, (*shape[:-1], shape[-1] // 2))
+    needed = math.prod(tensor.shape) * ITEM_BYTES.get(dtype, 1)
+    if needed != tensor.nbytes and not fault_of(tensor):
         raise tensor.error(f"has {tensor.nbytes} bytes, but {code} {shape} takes {needed}")
     return tensor

@@ -5,23 +5,28 @@ import math
 import mmap
 import reprlib
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from floatx._base.arrays import Array, Shape
-from floatx._base.dtypes import item_bytes, named
+from floatx._base.dtypes import FLOATS, item_bytes, named
 from floatx._base.errors import FormatError
 from floatx._qarray.qarray import QArray, wrap
 from floatx._qarray.values import rebuild
+
+from .finite import all_finite
 
 Tensor: TypeAlias = QArray | Array
 
 MAX_JSON_BYTES = 100_000_000
 """The limit of the safetensors package on headers, which configs and indexes share here."""
 MAX_RANK = 16
+
+# From each option that makes a division to the one that holds the divisor.
+_DIVISORS = {"divide": "scale", "global_divide": "global_scale", "column_divide": "column_scale"}
 
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = 200
@@ -106,12 +111,30 @@ class Stored(NamedTuple):
             dtype=dtype or self.dtype, shape=self.shape if shape is None else shape
         )
 
+    def at(self, i: int) -> "Stored":
+        """One position of the first axis."""
+        nbytes = self.nbytes // self.shape[0]
+        return self._replace(shape=self.shape[1:], offset=self.offset + i * nbytes, nbytes=nbytes)
+
     def expect(self, *dtypes: str, rank: int | None = None) -> "Stored":
         if self.dtype not in dtypes:
             raise self.error(f"is {self.dtype}, where {' or '.join(dtypes)} is expected")
         if rank is not None and len(self.shape) != rank:
             raise self.error(f"has shape {self.shape}, where rank {rank} is expected")
         return self
+
+    def require_sound(self, divides: bool) -> None:
+        """Refuses a scale that would make weights infinite or NaN."""
+        values = self.array()
+        if all_finite(values, self.dtype) and (not divides or values.all()):
+            return
+        with np.errstate(invalid="ignore"):
+            first = (~np.isfinite(values) | (values == 0) & divides).argmax()
+        position = [int(index) for index in np.unravel_index(first, self.shape)]
+        raise self.error(
+            f"is {float(values.flat[first]):g}{f' at {position}' if values.size > 1 else ''}, "
+            f"where a finite {'divisor other than 0' if divides else 'number'} is expected"
+        )
 
     @property
     def place(self) -> str:
@@ -144,6 +167,10 @@ class Entry(NamedTuple):
     tensor is `data` itself. An option "data" takes the place of that."""
     fault: str | None = None
     """Why the tensor, though listed, cannot be read."""
+    is_stack: bool = False
+    """Whether every part has the tensor's first axis, so that each matrix can be built alone."""
+    is_verbatim: bool = False
+    """Whether it is a QArray as `save` was given it, whose scales may hold anything."""
 
     @property
     def is_quantised(self) -> bool:
@@ -153,30 +180,54 @@ class Entry(NamedTuple):
     def parts(self) -> list[Stored]:
         found = [self.data]
         for option in (self.options or {}).values():
-            inputs = option.arguments if isinstance(option, Derived) else (option,)
-            found += [part for part in inputs if isinstance(part, Stored) and part not in found]
+            found += [part for part in _inputs(option) if part not in found]
         return found
 
     @property
     def nbytes(self) -> int:
         return sum(part.nbytes for part in self.parts)
 
+    def with_options(self, **options: Any) -> "Entry":
+        return self._replace(options=(self.options or {}) | options)
+
     def require_readable(self) -> None:
         if self.fault:
             raise self.data.error(self.fault)
 
+    def require_sound(self, *keys: str) -> None:
+        """Reads the floats beside the codes: those of the options `keys`, or else all."""
+        options = {} if self.is_verbatim else self.options or {}
+        divisors = [key for flag, key in _DIVISORS.items() if options.get(flag)]
+        for key in keys or options:
+            for part in _inputs(options.get(key)):
+                if part.dtype in FLOATS and part.name != self.data.name:
+                    part.require_sound(key in divisors)
+
     def build(self) -> Tensor:
         self.require_readable()
+        self.require_sound()
+        return self.assemble()
+
+    def assemble(self) -> Tensor:
+        """As `build`, which also reads the scales."""
         if self.options is None:
             return self.data.array()
         given = {"data": self.data, "shape": self.shape, **self.options}
-        options = {
-            k: o.array() if isinstance(o, (Stored, Derived)) else o for k, o in given.items()
-        }
         try:
+            options = {
+                k: o.array() if isinstance(o, (Stored, Derived)) else o for k, o in given.items()
+            }
             return wrap(rebuild(format=self.format, **options))
+        except FormatError:
+            raise
         except (TypeError, ValueError, OverflowError) as error:
             raise self.data.error(f"is not valid {self.format}: {error}") from None
+
+    def matrices(self) -> Iterator["Entry"]:
+        """What lies along the first axis, if every part has that axis."""
+        for i in range(self.shape[0] if self.data.nbytes else 0):
+            options = self.options and {key: _at(o, i) for key, o in self.options.items()}
+            yield Entry(self.name, self.format, self.shape[1:], self.data.at(i), options)
 
     def qarray(self) -> QArray:
         """A plain array of floats too."""
@@ -185,6 +236,17 @@ class Entry(NamedTuple):
 
     def position(self, flat: int) -> list[int]:
         return [int(index) for index in np.unravel_index(flat, self.shape)]
+
+
+def _inputs(option: Any) -> list[Stored]:
+    inputs = option.arguments if isinstance(option, Derived) else (option,)
+    return [part for part in inputs if isinstance(part, Stored)]
+
+
+def _at(option: Any, i: int) -> Any:
+    if isinstance(option, Derived):
+        return option._replace(arguments=tuple(_at(a, i) for a in option.arguments))
+    return option.at(i) if isinstance(option, Stored) else option
 
 
 def is_shape(value: Any) -> bool:

@@ -6,10 +6,12 @@ from typing import Any
 
 from floatx._base.dtypes import OUTPUTS
 from floatx.checkpoint.contents import Contents
+from floatx.checkpoint.conventions.mlx import EXPERTS
 from floatx.checkpoint.files.imatrix import read as read_imatrix
 
 from . import gguf, hugging_face
 from .request import Choices, Request
+from .unstacking import stays_stacked, unstacked
 
 _ENCODED = (*hugging_face.FORMATS, *gguf.FORMATS)
 
@@ -22,9 +24,12 @@ def choose(
     imatrix: str | os.PathLike[str] | None,
 ) -> Choices:
     """`container` is what the destination will be: ".gguf", ".safetensors" or "folder"."""
+    if container == "folder":
+        checkpoint = unstacked(checkpoint)
     request = Request(checkpoint, to, overrides or {})
     for entry in request.entries:
         entry.require_readable()
+        entry.require_sound("global_scale")  # one number; the others are read with their weights
     for format in request.formats:
         if format in gguf.FORMATS and container != ".gguf":
             raise ValueError(f"{format} is written from a GGUF file to a new .gguf file")
@@ -45,4 +50,10 @@ def choose(
     if request.to not in OUTPUTS and not any(o.format in _ENCODED for o in choices.outputs):
         example = next((f": {n!r} {why}" for n, why in choices.fallbacks.items()), "")
         raise ValueError(f"no tensor would be written as {request.to}{example}")
+    choices.notes += checkpoint.notes
+    if stays_stacked(checkpoint):
+        choices.notes.append(
+            "the experts keep MLX's name switch_mlp, under which transformers does not find them. "
+            f"They are renamed only in a folder, for {' and '.join(EXPERTS)}"
+        )
     return choices

@@ -40,8 +40,13 @@ _FUSED = {
 }
 _ROW_MULTIPLE = 16
 _DEEPEST = 16
-# OutputTensor layers, which have no tensor when they are tied to the embeddings.
+# Output layers, which have no tensor when they are tied to the embeddings.
 _HEADS = ("lm_head", "decoder", "embed_out", "proj_out", "output_projection", "vocab_projector")
+_EXPERTS_WARNING = (
+    "transformers 5.27 loads experts in NVFP4 with wrong weights and no error, and fails on those "
+    "in compressed-tensors' FP8 blocks. To keep them dense, pass --override '*.experts.*=keep', "
+    "or overrides={'*.experts.*': 'keep'}"
+)
 
 _SCHEMES: dict[str, dict[str, Any]] = {
     FP8: {
@@ -94,11 +99,9 @@ def choose(request: Request, config: dict[str, Any]) -> Choices:
     if encoded:
         describe = _fp8_section if is_plain_fp8 else _compressed_tensors_section
         choices.config = {"quantization_config": describe(choices.outputs)}
-        if not is_plain_fp8 and any(".experts." in entry.name for entry in request.entries):
-            choices.notes.append(
-                "transformers 5.27 fails on a mixture of experts in compressed-tensors' FP8 "
-                "blocks, and loads one in NVFP4 with wrong weights"
-            )
+        if not is_plain_fp8 and any(".experts." in entry.name for entry in encoded):
+            choices.warnings.append(_EXPERTS_WARNING)
+            choices.notes.append(_EXPERTS_WARNING)
     return choices
 
 

@@ -46,6 +46,8 @@ class Choices:
     fallbacks: dict[str, str] = field(default_factory=dict)
     """Why each of these tensors is not encoded as asked."""
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """Those of the notes that cannot wait until the work is done."""
     imatrix: File | None = None
     config: dict[str, Any] = field(default_factory=dict)
     """What a folder's config.json gains."""
