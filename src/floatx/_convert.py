@@ -1,6 +1,7 @@
 """The verb that converts a checkpoint."""
 
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -60,6 +61,8 @@ def convert(
     else:
         plan = make_plan(read(path), out, **request)
     target = Destination(plan)
+    for warning in (w for model in plan.models.values() for w in model.choices.warnings):
+        warnings.warn(warning, stacklevel=2)
     if dry_run:
         return plan.summary({})
     return plan.summary(carry_out(plan, target, threads, client, progress or (lambda *_: None)))

@@ -47,6 +47,12 @@ def test_convert_ends_with_size_and_error(floatx, tmp_path):
     assert error.startswith("Relative RMS error") and "over 6 encoded" in error
 
 
+def test_a_warning_is_one_line(tmp_path, capsys):
+    assert main(["convert", str(fixture("mlx-affine-experts")), str(tmp_path), "--to=nvfp4"]) == 0
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("floatx: warning: ") and "--override '*.experts.*=keep'" in line
+
+
 def test_the_progress_bar(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")

@@ -4,6 +4,7 @@ import argparse
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 
 from floatx._base.version import __version__
@@ -28,7 +29,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     _allow_many_files()
     try:
-        _COMMANDS[arguments.command].run(arguments)
+        with warnings.catch_warnings(action="default", category=UserWarning):
+            warnings.showwarning = _warn
+            _COMMANDS[arguments.command].run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -57,6 +60,10 @@ def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error) or type(error).__name__
+
+
+def _warn(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"floatx: warning: {plain(str(message))}", file=sys.stderr)
 
 
 def _complain(message: str, error: BaseException) -> None:

@@ -104,7 +104,7 @@ def _print_changes(summary: Summary) -> None:
     for name in summary.left_out:
         print(f"Not copied: {plain(name)}")
     for note in summary.notes:
-        print(f"Note: {note}")
+        print(f"Note: {plain(note)}")
 
 
 def _client(address: str | None) -> AbstractContextManager[Any]:

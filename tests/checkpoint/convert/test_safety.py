@@ -18,6 +18,8 @@ from floatx.checkpoint.convert import tensors as _tensors
 from floatx.checkpoint.convert import write as _write
 from floatx.checkpoint.files import stream as _stream
 
+pytestmark = pytest.mark.filterwarnings("ignore:transformers .* loads experts")
+
 SHARDED = "fp8-block-ragged-sharded"
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
 

@@ -12,6 +12,7 @@ from support import DATA
 
 LAYER = "model.layers.0"
 DOWN = f"{LAYER}.mlp.down_proj.weight"
+EXPERTS = "mlx-affine-experts"
 
 
 def dense_folder(parent, name, **tensors):
@@ -53,6 +54,8 @@ def test_the_bytes_are_those_of_the_loaders_own_library(name, to, tmp_path):
             "compressed-tensors",
         ),
         ("ct-int8", {"to": "nvfp4", "overrides": {"*attn*": "fp8"}}, "compressed-tensors"),
+        (EXPERTS, {"to": "nvfp4", "overrides": {"*.experts.*": "keep"}}, "compressed-tensors"),
+        (EXPERTS, {"to": "fp8", "overrides": {"*.experts.*": "keep"}}, "compressed-tensors"),
     ],
 )
 def test_transformers_loads_them(name, options, method, tmp_path):
@@ -124,14 +127,24 @@ def test_fused_layers_share_a_global_scale(tmp_path):
     assert scale["gate_proj"] == scale["up_proj"] != scale["down_proj"]
 
 
-def test_a_note_on_experts(tmp_path):
-    notes = fx.convert(fixture("ct-int8"), tmp_path / "out", to="nvfp4", dry_run=True).notes
-    assert "experts" not in str(notes)
+def test_a_warning_on_experts_precedes_the_work(tmp_path):
+    def progress(*_):
+        assert len(caught) == 1
+
+    with pytest.warns(UserWarning, match="wrong weights") as caught:
+        summary = fx.convert(fixture(EXPERTS), tmp_path, to="nvfp4", progress=progress)
+    assert caught[0].filename == __file__
+    assert summary.notes[0] == str(caught[0].message)
+    assert "overrides={'*.experts.*': 'keep'}" in summary.notes[0]
+
+
+@pytest.mark.filterwarnings("error:transformers 5")
+def test_no_warning_where_transformers_reads_the_experts(tmp_path):
     expert = {f"{LAYER}.mlp.experts.0.up_proj.weight": np.ones((128, 128), BF16)}
     source = dense_folder(tmp_path, "fp8-block", **expert)
     assert not fx.convert(source, tmp_path / "out", to="fp8", dry_run=True).notes
-    (note,) = fx.convert(source, tmp_path / "out", to="nvfp4", dry_run=True).notes
-    assert "wrong weights" in note
+    keep = {"*.experts.*": "keep"}
+    assert not fx.convert(source, tmp_path / "out", to="nvfp4", overrides=keep).notes
 
 
 def test_defaults_and_fallbacks(tmp_path):

@@ -63,6 +63,13 @@ _SCHEMES: dict[str, dict[str, Any]] = {
         },
     },
 }
+# transformers reads experts by the first group whose pattern mentions them, whatever `ignore` says,
+# and only its reader of FP8 lets dense ones through. This group matches no module.
+_DENSE_EXPERTS = {
+    "targets": ["re:dense experts$"],
+    "format": "float-quantized",
+    "weights": {"type": "float", "symmetric": True, "num_bits": 8, "strategy": "tensor"},
+}
 
 
 def choose(request: Request, config: dict[str, Any]) -> Choices:
@@ -99,7 +106,7 @@ def choose(request: Request, config: dict[str, Any]) -> Choices:
     if encoded:
         describe = _fp8_section if is_plain_fp8 else _compressed_tensors_section
         choices.config = {"quantization_config": describe(choices.outputs)}
-        if not is_plain_fp8 and any(".experts." in entry.name for entry in encoded):
+        if not is_plain_fp8 and any(map(_is_expert, encoded)):
             choices.warnings.append(_EXPERTS_WARNING)
             choices.notes.append(_EXPERTS_WARNING)
     return choices
@@ -125,6 +132,10 @@ def _format(entry: Entry, has_linears: bool, choices: Choices) -> str | None:
         return format or request.to
     choices.fallbacks[name] = f"is dense: {fault}"
     return KEEP
+
+
+def _is_expert(entry: Entry) -> bool:
+    return ".experts." in entry.name
 
 
 def _module(entry: Entry) -> str:
@@ -162,10 +173,14 @@ def _compressed_tensors_section(outputs: list[OutputTensor]) -> dict[str, Any]:
         }
         for format, names in sorted(modules.items())
     ]
+    format = "mixed-precision" if is_mixed else groups[0]["format"]
+    experts = {o.format for o in outputs if _is_expert(o.source) and len(o.source.shape) == 2}
+    if "nvfp4" in modules and experts and experts.isdisjoint(FORMATS):
+        groups.insert(0, _DENSE_EXPERTS)
     return {
         "quant_method": COMPRESSED_TENSORS,
         "quantization_status": "compressed",
-        "format": "mixed-precision" if is_mixed else groups[0]["format"],
+        "format": format,
         "config_groups": {f"group_{i}": group for i, group in enumerate(groups)},
         "ignore": [*_dense_modules(outputs), patterns[KEEP]],
     }
