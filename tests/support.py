@@ -1,6 +1,7 @@
 """What tests share: bit comparison, guarded memory and data."""
 
 import ctypes
+import itertools
 import mmap
 import os
 import sys
@@ -44,6 +45,25 @@ def assert_same_bits(actual, expected, note=""):
             f"{len(wrong)} of {actual.size} differ, first at {first}: "
             f"{actual[first]!r}, expected {expected[first]!r} {note}"
         )
+
+
+def is_interrupted(n_lines, source, function, *arguments):
+    """Calls it, with a KeyboardInterrupt after so many lines in files whose path has `source`."""
+    lines, previous = itertools.count(), sys.gettrace()
+
+    def trace(frame, event, _):
+        if event == "line" and next(lines) == n_lines:
+            raise KeyboardInterrupt
+        return trace if source in frame.f_code.co_filename else None
+
+    sys.settrace(trace)
+    try:
+        function(*arguments)
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(previous)
+    return False
 
 
 def guarded(array, side="after"):

@@ -12,7 +12,7 @@ from ._ops.embedding_bag.verb import embedding_bag
 from ._ops.linear import linear
 from ._ops.quantize.verb import quantize
 from ._ops.repack import repack
-from ._ops.set_rows import set_rows
+from ._ops.set_rows.verb import set_rows
 from ._ops.zeros import zeros
 from ._qarray.qarray import QArray
 from ._registry.formats import Format, formats

@@ -23,14 +23,7 @@ def decode(
 ) -> None: ...
 def linear(x: Tensor, weights: Tensor, out: Array, int8: bool, threads: int) -> None: ...
 def embedding_bag(
-    table: Tensor,
-    scale: Array | None,
-    bias: Array | None,
-    bags: Bags,
-    out: Array,
-    fresh: bool,
-    check: bool,
-    threads: int,
+    table: Tensor, bags: Bags, out: Array, fresh: bool, check: bool, threads: int
 ) -> None: ...
 def block_maxima(source: Tensor, target: Tensor, of: str, check: bool, threads: int) -> None: ...
 def compute_scales(

@@ -15,10 +15,12 @@ from floatx._registry.formats import FORMAT_IDS, SCALE_RULES
 
 
 cdef extern from "runtime/fault.h":
-    int64_t FX_NO_FAULT
+    int64_t FX_NO_FAULT, FX_NO_MEMORY
 
 
 cdef int raise_if_fault(int64_t fault) except -1:
+    if fault == FX_NO_MEMORY:
+        raise MemoryError
     if fault != FX_NO_FAULT:
         raise Fault(fault)
     return 0

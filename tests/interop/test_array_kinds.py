@@ -1,6 +1,7 @@
 """Whatever holds the bytes, and however they lie, the values are the same."""
 
 import array
+import ctypes
 import mmap
 import pickle
 import tracemalloc
@@ -43,7 +44,13 @@ def mapped(data):
 
 
 @pytest.mark.parametrize(
-    "kind", [bytes, bytearray, memoryview, mapped, lambda b: array.array("B", b)]
+    "kind",
+    [
+        *(bytes, bytearray, memoryview, mapped),
+        lambda b: array.array("B", b),
+        lambda b: memoryview(b).cast("c"),
+        lambda b: ctypes.create_string_buffer(b, len(b)),
+    ],
 )
 def test_buffers(kind, codes):
     data = kind(codes.tobytes())
@@ -128,8 +135,55 @@ def test_narrow_floats_through_dlpack(torch, codes):
 
 
 def test_a_tensor_without_host_memory_is_refused(torch):
-    with pytest.raises((TypeError, ValueError), match="meta"):
-        fx.QArray(torch.empty(4, dtype=torch.uint8, device="meta"), "int8")
+    meta = torch.empty(4, device="meta")
+    with pytest.raises(TypeError, match="data is on the device meta"):
+        fx.QArray(meta, "float32")
+    for name in ("scale", "out"):
+        with pytest.raises(TypeError, match=f"{name} is on the device meta"):
+            fx.dequantize(bytes(4), "int8", **{name: meta})
+
+
+def test_a_buffer_of_pointers_is_refused():
+    with pytest.raises(TypeError, match="data is a buffer of format 'P'"):
+        fx.QArray(memoryview(bytes(8)).cast("P"), "int8")
+
+
+class Copying:
+    """A producer that hands over a copy, in one of the ways that DLPack allows."""
+
+    def __init__(self, array, way):
+        self.array, self.shape, self.way = array, array.shape, way
+        self.__dlpack_device__ = array.__dlpack_device__
+
+    def __setitem__(self, key, value):
+        self.array[key] = value
+
+    def __dlpack__(self, **options):
+        if self.way == "flagged":
+            return self.array.__dlpack__(copy=True, **options)
+        return self.array.copy().__dlpack__(**({} if self.way == "unversioned" else options))
+
+
+@pytest.mark.parametrize("way", ["flagged", "unflagged", "unversioned"])
+def test_a_producers_copy_is_read_but_never_written(way, codes):
+    q = fx.QArray(Copying(codes, way), "float8_e4m3fn")
+    assert_same_bits(fx.dequantize(q), values(codes))
+    with pytest.raises(ValueError, match="out is read-only, or floatx could only get a copy"):
+        fx.dequantize(q, out=Copying(np.zeros(q.shape, np.float32), way))
+    with pytest.raises(ValueError, match="q's data is read-only, or floatx could only get a copy"):
+        fx.set_rows(q, [0], np.ones((1, 40)))
+
+
+def test_data_that_must_be_copied_into_rows_is_never_written():
+    blocks = np.zeros((3, 2, 40), np.uint8)[..., :34]
+    with pytest.raises(ValueError, match="floatx could only get a copy"):
+        fx.set_rows(fx.QArray(blocks, "q8_0", shape=(3, 64)), [0], np.ones((1, 64)))
+
+
+def test_scales_that_come_by_dlpack_belong_to_their_rows(codes):
+    scale = np.zeros(6, np.float32)
+    fx.set_rows(fx.QArray(codes, "int8", scale=OnlyDLPack(scale)), [4], np.full((1, 40), 254.0))
+    assert scale.tolist() == [0, 0, 0, 0, 2, 0]
 
 
 @pytest.mark.parametrize("name", ["float8_e4m3fn", "nvfp4", "q4_k"])

@@ -2,9 +2,11 @@ import itertools
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -101,7 +103,7 @@ def test_ctrl_c_stops_a_search(name, threads, rng):
     cache, calls = fx.zeros(x.shape, name), itertools.count(1)
 
     def handler(_, frame):
-        if "_encoders" in frame.f_code.co_filename and next(calls) == 5:
+        if frame.f_code.co_name == "encode" and next(calls) == 5:
             raise KeyboardInterrupt
 
     previous = signal.signal(signal.SIGALRM, handler)
@@ -114,3 +116,13 @@ def test_ctrl_c_stops_a_search(name, threads, rng):
         signal.signal(signal.SIGALRM, previous)
     assert not cache.data.any()
     assert fx.quantize(x[:2], name, threads=threads).data.any()
+
+
+@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="its frames are larger")
+def test_every_kernel_fits_a_small_stack():
+    """With the widest ISA, whose vectors take the most room."""
+    script, path = Path(__file__).with_name("small_stack.py"), os.pathsep.join(sys.path)
+    run = subprocess.run(
+        [sys.executable, script], env=os.environ | {"PYTHONPATH": path}, capture_output=True
+    )
+    assert run.returncode == 0, (run.stdout.split()[-1:], run.stderr)

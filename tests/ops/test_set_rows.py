@@ -1,6 +1,7 @@
 """Caches: `zeros` and `set_rows`, for every format that has an encoder."""
 
 import copy
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 import floatx as fx
-from support import assert_same_bits
+from support import assert_same_bits, is_interrupted
 
 SETTABLE = [name for name, format in fx.formats().items() if "set_rows" in format.verbs]
 SCALED = ["float8_e4m3fn", "float8_e5m2fnuz", "float4_e2m1fn_x2", "int8", "uint8", "uint4_x2"]
@@ -117,6 +118,62 @@ def test_rows_may_come_from_the_cache_itself(rng):
     expected = fx.quantize(np.asarray(q)[::-1], "tcq3")
     fx.set_rows(q, [3, 2, 1, 0], q)
     assert contents(q) == contents(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "block"), [*((name, None) for name in SETTABLE), *((name, 32) for name in SCALED)]
+)
+def test_rows_that_are_encoded_already_are_copied(name, block, rng):
+    """Random bytes, which no encoder would give back."""
+    options = options_of(name) | ({"importance": np.ones(256)} if name.startswith("iq") else {})
+    q, x = (fx.quantize(rng.random((2, 3, 256)), name, block=block, **options) for _ in "qx")
+    x.data[...] = rng.integers(0, 256, x.data.shape)
+    fx.set_rows(q, [2, 1, 0], x)
+    assert contents(q) == contents(x[:, ::-1])
+    fx.set_rows(q, [1, 2], q[:, :2])
+    assert contents(q[:, 1:]) == contents(x[:, :0:-1])
+
+
+def test_copied_rows_bring_the_scales_that_they_shared(rng):
+    q = fx.zeros((2, 6, 64), "float8_e4m3fn", block=32)
+    x = fx.quantize(rng.normal(size=(2, 5, 64)), "float8_e4m3fn", block=(2, 4, 32))
+    fx.set_rows(q, range(1, 6), x)
+    assert_same_bits(np.asarray(q[:, 1:]), np.asarray(x))
+    fx.set_rows(q[1], 0, x[0, 4])
+    assert_same_bits(np.asarray(q[1, 0]), np.asarray(x[0, 4]))
+
+
+@pytest.mark.parametrize(
+    ("name", "kept", "given", "options"),
+    [
+        ("tcq2", {}, {"codebook": fx.tcq.default_codebook("tcq2").levels[::-1]}, {}),
+        ("tcq2", {}, {}, {"alpha": 2}),
+        ("nvfp4", {"global_scale": 0.5}, {"global_scale": 0.01}, {}),
+        ("int8", {"block": 32}, {"block": 64}, {}),
+        ("int8", {"block": 32}, {}, {}),
+        ("int8", {}, {"block": 32}, {}),
+        ("int8", {"scale": 0.5}, {"scale": 0.25}, {}),
+        ("uint8", {"block": -1}, {"scale": 0.25}, {}),
+    ],
+)
+def test_rows_that_would_mean_something_else_are_encoded(name, kept, given, options, rng):
+    x = fx.quantize(rng.uniform(1, 9, (3, 128)), name, **given)
+    q, expected = (fx.zeros(x.shape, name, **kept) for _ in "qe")
+    fx.set_rows(q, range(3), x, **options)
+    fx.set_rows(expected, range(3), np.asarray(x), **options)
+    assert contents(q) == contents(expected)
+
+
+@pytest.mark.parametrize(("name", "block"), [("float8_e4m3fn", -1), ("mxfp4", None), ("uint8", 32)])
+def test_ctrl_c_leaves_the_old_rows_or_the_new(name, block, rng):
+    old, x = rng.normal(size=(3, 64)), rng.normal(0, 100, (3, 64))
+    outcomes = [contents(fx.quantize(values, name, block=block)) for values in (old, x)]
+    for line in itertools.count():
+        q = fx.quantize(old, name, block=block)
+        if not is_interrupted(line, "set_rows", fx.set_rows, q, range(3), x):
+            break
+        assert contents(q) in outcomes
+    assert line > 30
 
 
 def test_encoder_options_pass_through(cache, rng):

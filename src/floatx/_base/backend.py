@@ -63,20 +63,9 @@ class Backend(Protocol):
         """x @ weights.T in float32. Neither is empty; `int8` needs integer levels in groups."""
 
     def embedding_bag(
-        self,
-        table: Handle,
-        scale: Array | None,
-        bias: Array | None,
-        bags: Bags,
-        out: Array,
-        fresh: bool,
-        check: bool,
-        threads: int,
+        self, table: Handle, bags: Bags, out: Array, fresh: bool, check: bool, threads: int
     ) -> None:
-        """Bad indices or bounds are a fault, and leave `out` as it was unless it is `fresh`.
-
-        On the CPU, `scale` and `bias` may be a float32 for each row of a plain uint8 table.
-        """
+        """Bad indices or bounds are a fault, and leave `out` as it was unless it is `fresh`."""
 
     def block_maxima(
         self, source: Handle, target: Handle, of: str, check: bool, threads: int

@@ -17,7 +17,7 @@ class Axis(NamedTuple):
     block: int
     """How many positions share a scale."""
     scale_stride: int
-    """In scales; 0 if one serves the whole axis."""
+    """In scales, and so too in zero points and biases; 0 if one serves the whole axis."""
 
 
 class Streams(NamedTuple):
@@ -103,16 +103,13 @@ class Layout(NamedTuple):
         """
         if not self.axes or self.axes[-1].stride != self.row_bytes:
             return self
-        outer = self.axes[-1]
         run = self.run if self.scale is not None else self.cols
-        joint_run = _joint_block(outer, Axis(self.cols, 0, run, 1))
-        if joint_run is None:
+        joint = _joined(self.axes[-1], Axis(self.cols, 0, run, int(run < self.cols)))
+        if joint is None or joint.scale_stride not in (0, 1):
             return self
+        row_bytes = self.axes[-1].size * self.row_bytes
         return self._replace(
-            axes=self.axes[:-1],
-            cols=outer.size * self.cols,
-            row_bytes=outer.size * self.row_bytes,
-            run=joint_run,
+            axes=self.axes[:-1], cols=joint.size, row_bytes=row_bytes, run=joint.block
         )
 
 
@@ -122,20 +119,20 @@ def merged(axes: Iterable[Axis]) -> tuple[Axis, ...]:
     for inner in axes:
         if inner.size == 1:
             continue
-        if result and result[-1].stride == inner.size * inner.stride:
-            block = _joint_block(result[-1], inner)
-            if block is not None:
-                outer = result.pop()
-                scale_stride = inner.scale_stride or outer.scale_stride
-                inner = Axis(outer.size * inner.size, inner.stride, block, scale_stride)
-        result.append(inner)
+        adjoins = result and result[-1].stride == inner.size * inner.stride
+        if adjoins and (joint := _joined(result[-1], inner)):
+            result[-1] = joint
+        else:
+            result.append(inner)
     return tuple(result)
 
 
-def _joint_block(outer: Axis, inner: Axis) -> int | None:
-    """The block of two neighbouring axes taken as one, if their scales then fall in equal runs."""
+def _joined(outer: Axis, inner: Axis) -> Axis | None:
+    """Two neighbouring axes as one, if their scales then fall in equal runs, evenly spaced."""
+    size = outer.size * inner.size
     if inner.block >= inner.size:
-        return outer.block * max(inner.size, 1)
-    if outer.block == 1 and inner.size % inner.block == 0:
-        return inner.block
+        return Axis(size, inner.stride, outer.block * max(inner.size, 1), outer.scale_stride)
+    n_scales, rest = divmod(inner.size, inner.block)
+    if outer.block == 1 and not rest and outer.scale_stride == n_scales * inner.scale_stride:
+        return inner._replace(size=size)
     return None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from floatx._base.arrays import Array, native
+from floatx._base.arrays import Array, Shape, native
 from floatx._base.backend import GpuBackend
 from floatx._base.dtypes import FLOATS, DType, dtype_name
 
@@ -64,7 +64,7 @@ def as_array(value: Any, name: str) -> Array:
     """`value` as an array, sharing its memory if it has any. `name` is for errors."""
     if type(value) is np.ndarray:
         return value
-    if is_torch(value) and (value.is_cpu or value.is_cuda):
+    if is_torch(value):
         return _from_torch(value, name)
     if _is_cupy(value):
         return value
@@ -77,12 +77,7 @@ def as_array(value: Any, name: str) -> Array:
             raise ValueError(f"{name} does not make an array: {error}") from None
     if hasattr(value, "__dlpack__"):
         return _from_dlpack(value, name)
-    try:
-        return np.asarray(memoryview(value))
-    except TypeError:
-        raise TypeError(
-            f"{name} must be an array or a buffer, not {type(value).__name__}"
-        ) from None
+    return _from_buffer(value, name)
 
 
 def plain_view(value: Any) -> Array | None:
@@ -90,7 +85,7 @@ def plain_view(value: Any) -> Array | None:
     if value is None or type(value) is np.ndarray:
         return value
     try:
-        return value.numpy() if is_torch(value) else None
+        return value.numpy() if is_torch(value) and not _is_freed(value) else None
     except (TypeError, RuntimeError):
         return None
 
@@ -124,10 +119,41 @@ def exposed(model: object, array: Array) -> Any:
         return like(model, array)
     if model is None:
         return array.view()
-    viewable = array.flags.writeable and all(
-        s >= 0 and not s % array.itemsize for s in array.strides
-    )
-    return like(model, native(array) if viewable else native(array.copy()))
+    return like(model, array if torch_can_view(array) else native(array.copy()))
+
+
+def torch_can_view(array: Array) -> bool:
+    """Of an array on the host."""
+    is_plain = array.flags.writeable and array.dtype.isnative
+    return is_plain and all(s >= 0 and not s % array.itemsize for s in array.strides)
+
+
+def address_of(array: Array) -> int:
+    return array.ctypes.data if on_host(array) else cuda().namespace.address(array)
+
+
+def view_at(
+    address: int,
+    shape: Shape,
+    strides: Shape | None,
+    dtype: DType,
+    gpu: int | None,
+    owner: object,
+    read_only: bool = False,
+) -> Array:
+    """Another library's memory, which lasts as long as `owner`. Strides count bytes."""
+    if gpu is not None:
+        return cuda().exchange.view_of(address, shape, strides, dtype, gpu, owner, read_only)
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    interface = {
+        "version": 3,
+        "data": (address, read_only),
+        "typestr": f"=u{dtype.itemsize}",
+        "shape": shape,
+        "strides": strides,
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)
 
 
 def contiguous(array: Array) -> Array:
@@ -140,15 +166,19 @@ def contiguous(array: Array) -> Array:
     return cuda().namespace.contiguous(array)
 
 
+def is_aligned(array: Array) -> bool:
+    """Whether kernels can load its items: on the host they need only this machine's byte order."""
+    return array.dtype.isnative and (on_host(array) or cuda().namespace.is_aligned(array))
+
+
 def is_contiguous(array: Array) -> bool:
     """Whether `contiguous` would return `array` itself."""
-    in_order = array.flags.c_contiguous and array.dtype.isnative
-    return in_order and (on_host(array) or cuda().namespace.is_aligned(array))
+    return array.flags.c_contiguous and is_aligned(array)
 
 
 def require_writable(array: Array, name: str) -> None:
     if not (array.flags.writeable if on_host(array) else cuda().exchange.is_writable(array)):
-        raise ValueError(f"{name} is read-only")
+        raise ValueError(f"{name} is read-only, or floatx could only get a copy of it")
     if 0 in array.strides and array.size:
         sizes = zip(array.shape, array.strides, strict=True)
         if any(size > 1 and not stride for size, stride in sizes):
@@ -164,10 +194,33 @@ def _dtype_named(name: str) -> DType:
     return FLOATS.get(name) or np.dtype(name)
 
 
+def _from_buffer(value: Any, name: str) -> Array:
+    try:
+        buffer = memoryview(value)
+    except TypeError:
+        raise TypeError(
+            f"{name} must be an array or a buffer, not {type(value).__name__}"
+        ) from None
+    try:
+        array = np.asarray(buffer)
+    except ValueError:
+        raise TypeError(f"{name} is a buffer of format {buffer.format!r}, not of numbers") from None
+    return array.view(np.uint8) if array.dtype == "S1" else array
+
+
+def _is_freed(tensor: Any) -> bool:
+    """As sharded training leaves a parameter between uses. `numpy` would give stray bytes."""
+    return not tensor.untyped_storage().nbytes() and tensor.numel() > 0
+
+
 def _from_torch(tensor: Any, name: str) -> Array:
     """Through .numpy() rather than DLPack, as it also stops the storage from being resized."""
     torch = sys.modules["torch"]
+    if not (tensor.is_cpu or tensor.is_cuda):
+        raise TypeError(f"{name} is on the device {tensor.device}, which floatx cannot read")
     try:
+        if _is_freed(tensor):
+            raise ValueError(f"{name} is a tensor whose storage has been freed")
         if tensor.is_cuda:
             return _from_cuda_tensor(tensor.detach().resolve_neg())
         if tensor.dtype is torch.float32 or not tensor.dtype.is_floating_point:
@@ -182,7 +235,7 @@ def _from_cuda_tensor(tensor: Any) -> Array:
     """No stream need wait for another, as verbs run on PyTorch's."""
     dtype = _dtype_of(tensor)
     strides = tuple(dtype.itemsize * stride for stride in tensor.stride())
-    return cuda().exchange.view_of(
+    return view_at(
         tensor.data_ptr(), tuple(tensor.shape), strides, dtype, tensor.device.index, tensor
     )
 
@@ -201,11 +254,10 @@ def _from_dlpack(value: Any, name: str) -> Array:
             f"{name} is on a device that floatx does not support (DLPack {device_type})"
         )
     order = {"stream": cuda().exchange.dlpack_stream(device)} if on_gpu else {}
-    try:
-        capsule = value.__dlpack__(max_version=(1, 1), **order)
-    except TypeError:  # a producer from before DLPack 1.0
-        capsule = value.__dlpack__(**order)
+    # Not every producer says that it has made a copy, but two copies cannot lie at one address.
+    capsule, again = _exported(value, order), _exported(value, order)
     tensor = dlpack.describe(capsule)
+    read_only = tensor["read_only"] or dlpack.describe(again)["address"] != tensor["address"]
 
     code, bits, lanes = tensor["dtype"]
     if code in _DLPACK_KINDS and lanes == 1 and bits % 8 == 0:
@@ -215,18 +267,12 @@ def _from_dlpack(value: Any, name: str) -> Array:
     else:
         raise TypeError(f"{name} has a dtype that floatx cannot read (DLPack {tensor['dtype']})")
     strides = tensor["strides"] and tuple(dtype.itemsize * s for s in tensor["strides"])
-    if on_gpu:
-        return cuda().exchange.view_of(
-            tensor["address"], tensor["shape"], strides, dtype, device, capsule, tensor["read_only"]
-        )
-    if 0 in tensor["shape"]:
-        return np.empty(tensor["shape"], dtype)
+    gpu = device if on_gpu else None
+    return view_at(tensor["address"], tensor["shape"], strides, dtype, gpu, capsule, read_only)
 
-    interface = {
-        "version": 3,
-        "data": (tensor["address"], tensor["read_only"]),
-        "typestr": f"=u{dtype.itemsize}",
-        "shape": tensor["shape"],
-        "strides": strides,
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=capsule)).view(dtype)
+
+def _exported(value: Any, order: dict[str, int]) -> Any:
+    try:
+        return value.__dlpack__(max_version=(1, 1), **order)
+    except TypeError:  # a producer from before DLPack 1.0
+        return value.__dlpack__(**order)

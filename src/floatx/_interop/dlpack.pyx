@@ -5,6 +5,11 @@ from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 
 
+cdef enum:
+    READ_ONLY = 1
+    IS_COPY = 2
+
+
 cdef struct DLTensor:
     void *data
     int32_t device_type, device_id
@@ -27,7 +32,7 @@ cdef struct DLManagedTensorVersioned:
 def describe(capsule):
     """The capsule's tensor as a dict. Its memory lasts as long as the capsule, which stays unused.
 
-    Strides count elements, and are None for C order.
+    Strides count elements, and are None for C order. A copy counts as read-only.
     """
     cdef DLManagedTensorVersioned *managed
     cdef DLTensor *tensor
@@ -36,7 +41,7 @@ def describe(capsule):
         managed = <DLManagedTensorVersioned *>PyCapsule_GetPointer(capsule, b"dltensor_versioned")
         if managed.major != 1:
             raise TypeError(f"DLPack version {managed.major} is not supported, only version 1")
-        tensor, read_only = &managed.tensor, bool(managed.flags & 1)
+        tensor, read_only = &managed.tensor, bool(managed.flags & (READ_ONLY | IS_COPY))
     else:
         tensor = <DLTensor *>PyCapsule_GetPointer(capsule, b"dltensor")
     axes = range(tensor.ndim)

@@ -8,6 +8,7 @@ from floatx._base.dtypes import OUTPUTS, dtype_name, output_name
 
 from .arrays import as_array, is_contiguous, is_torch, like, require_writable
 from .devices import beside, namespace_of
+from .loans import note_write
 
 
 class Output:
@@ -38,6 +39,8 @@ class Output:
             raise ValueError(f"out has shape {view.shape}, not {shape}")
         direct = is_contiguous(view) and not _overlaps(view, inputs)
         self.array = view if direct else xp.empty(shape, OUTPUTS[self.dtype])
+        if is_torch(out):
+            note_write(out)
 
     @classmethod
     def of_bits(cls, array: Array, dtype: str) -> "Output":

@@ -1,5 +1,6 @@
 """The verbs that decode."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from floatx._interop.output import Output
 from floatx._qarray.indices import flat_rows
 from floatx._qarray.qarray import QArray, on_device_of, values_of
 from floatx._qarray.values import describe
+
+_LAYOUT = inspect.signature(describe).parameters.keys()
 
 
 @on_device_of("q")
@@ -36,13 +39,16 @@ def dequantize(
         threads: The most threads to use; by default `cpu_info().threads`.
     """
     if not isinstance(q, QArray):
-        q = QArray(q, format, **layout)
+        if unknown := layout.keys() - _LAYOUT:
+            raise TypeError(f"dequantize takes no {min(unknown)}=, and neither does QArray")
+        values = describe(q, format, **layout)
     elif format is not None or layout:
         extra = "format" if format is not None else next(iter(layout))
         raise TypeError(f"dequantize takes no {extra}= with a QArray, which describes itself")
-    values = values_of(q)
+    else:
+        values = values_of(q)
     if round_operands and values.format.scales != "beside":
-        raise ValueError(f"round_operands is for element formats, not {q.format}")
+        raise ValueError(f"round_operands is for element formats, not {values.format.name}")
     output = Output(out, values.shape, dtype, [values.data] if out is None else values.arrays())
     return values.decode(None, output, threads, round_operands).result(values.model)
 

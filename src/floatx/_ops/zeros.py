@@ -1,11 +1,15 @@
 """The verb that allocates a cache."""
 
+import math
+import mmap
+import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from floatx._base.arrays import Array
-from floatx._interop.arrays import as_array, empty_model
+from floatx._interop.arrays import as_array
 from floatx._interop.devices import namespace_of
 from floatx._qarray.qarray import QArray, as_values, on_device_of, wrap
 from floatx._qarray.scales import full_block, grid_shape, private_copy
@@ -15,7 +19,10 @@ from floatx._registry.formats import Traits, find_format
 
 from .quantize.elements import check_given_scales
 from .quantize.verb import encode
-from .set_rows import row_arrays, settable
+from .set_rows.rows import row_arrays
+from .set_rows.verb import settable
+
+_HUGE_PAGE_BYTES = 2 << 20
 
 
 @on_device_of("like")
@@ -48,7 +55,7 @@ def zeros(
         raise ValueError("float8_e8m0fnu has no zero; fill an array and make a QArray of it")
     xp = np if like is None else namespace_of(as_array(like, "like"))
     stored = (*shape[:-1], found.row_bytes(shape[-1]))
-    data = xp.zeros(stored, np.int8 if found.name == "int8" else np.uint8)
+    data = _untouched(xp, stored, np.int8 if found.name == "int8" else np.uint8)
 
     scale, global_scale = private_copy(scale, "scale"), private_copy(global_scale, "global_scale")
     scaling = {"scale": scale, "block": block, "global_scale": global_scale}
@@ -64,8 +71,19 @@ def zeros(
                 "with block= and no scale=, each row has its own"
             )
         q.owns_scales = False
-    q.model = empty_model(like)
-    return wrap(q)
+    return wrap(q.in_kind(like))
+
+
+def _untouched(xp: Any, shape: tuple[int, ...], dtype: Any) -> Array:
+    """Zeros in small pages. On Linux, NumPy asks for huge ones, of which a single token of a cache
+    would touch one for each head."""
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    if sys.platform == "linux" and xp is np and n_bytes >= _HUGE_PAGE_BYTES:
+        with suppress(OSError, OverflowError):  # no huge pages here, or no memory: NumPy will say
+            pages = mmap.mmap(-1, n_bytes, mmap.MAP_PRIVATE)
+            pages.madvise(mmap.MADV_NOHUGEPAGE)
+            return np.frombuffer(pages, dtype).reshape(shape)
+    return xp.zeros(shape, dtype)
 
 
 def _blank_scales(
@@ -79,5 +97,5 @@ def _blank_scales(
     options = {"block": None if format.scale_dtype else block[-1], "global_scale": global_scale}
     model = encode(row, format, 1, False, options)
     arrays = {n: a for n, a in row_arrays(model).items() if n != "data"}
-    blank = {name: xp.zeros(grid_shape(shape, block), a.dtype) for name, a in arrays.items()}
+    blank = {name: _untouched(xp, grid_shape(shape, block), a.dtype) for name, a in arrays.items()}
     return {**blank, "block": block}

@@ -76,6 +76,12 @@ def counted_over_leading_axes(rows: Array, shape: tuple[int, ...]) -> Array:
     return xp.ascontiguousarray(counted)
 
 
+def leading_positions(data: Array, shape: tuple[int, ...], end: int) -> list[Array]:
+    """The positions along each axis before `end`, shaped to broadcast against `shape[:-1]`."""
+    arange, rank = namespace_of(data).arange, len(shape)
+    return [arange(n).reshape(-1, *(1,) * (rank - 2 - a)) for a, n in enumerate(shape[:end])]
+
+
 def flat_rows(data: Array, shape: tuple[int, ...], indices: Any, check: bool) -> Array:
     """Checks indices along axis -2, and gives them as `counted_over_leading_axes` does."""
     rows, _ = check_indices(data, shape, indices, check)

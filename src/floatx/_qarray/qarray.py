@@ -9,8 +9,9 @@ import numpy as np
 
 from floatx._base.arrays import Array
 from floatx._base.dtypes import FLOATS, FP8, dtype_name
-from floatx._interop.arrays import as_array, cuda, empty_model, exposed, gpu_of, is_torch, on_host
+from floatx._interop.arrays import as_array, cuda, empty_model, gpu_of, is_torch, on_host
 from floatx._interop.devices import check_device, device_of
+from floatx._interop.loans import borrow
 from floatx._registry.formats import REGISTRY
 
 from .codebook import Codebook
@@ -96,11 +97,13 @@ class QArray:
             bias=bias,
             codebook=codebook,
         )
+        self._values.loans = borrow(data, scale, global_scale, zero_point, bias)
 
     @property
     def data(self) -> Any:
         """The stored bytes, a row to the last axis."""
-        return exposed(self._values.model, self._values.data)
+        values = values_of(self)
+        return values.exposed(values.data)
 
     @property
     def format(self) -> str:
@@ -163,7 +166,7 @@ class QArray:
     def to(self, device: Any) -> "QArray":
         """This QArray, or a copy if it is not on `device`: "cpu", "cuda" or such as "cuda:1"."""
         device = check_device(device)
-        return self if device == self.device else wrap(self._values.moved_to(device), type(self))
+        return self if device == self.device else wrap(values_of(self).moved_to(device), type(self))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -179,14 +182,14 @@ class QArray:
     @on_device_of("self")
     def __getitem__(self, key: Any) -> "QArray":
         """A view of some rows: integers and slices, on any axis but the last."""
-        return wrap(self._values[key], type(self))
+        return wrap(values_of(self)[key], type(self))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a QArray must be decoded, which is a copy")
         if not on_host(self._values.data):
             raise TypeError("this QArray is on a GPU; use floatx.dequantize, then move the result")
-        decoded = self._values.decoded()
+        decoded = values_of(self).decoded()
         return decoded if dtype is None else decoded.astype(dtype, copy=False)
 
     def __repr__(self) -> str:
@@ -197,7 +200,7 @@ class QArray:
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the checks, so that a pickle outlives changes to the private state.
         # As NumPy's arrays, since PyTorch cannot unpickle a tensor of FP8.
-        v = self._values
+        v = values_of(self)
         return _unpickle, (v.data, self.format, v.options(), empty_model(v.model), v.owns_scales)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
@@ -206,8 +209,9 @@ class QArray:
         return self.__reduce__() if on_cpu else (QArray.to, (self.to("cpu"), self.device))
 
     def _operand(self, name: str) -> Any:
-        array = self._values.operand(name)
-        return None if array is None else exposed(self._values.model, array)
+        values = values_of(self)
+        array = values.operand(name)
+        return None if array is None else values.exposed(array)
 
 
 def wrap(values: Values, kind: type[QArray] = QArray) -> QArray:
@@ -217,17 +221,20 @@ def wrap(values: Values, kind: type[QArray] = QArray) -> QArray:
 
 
 def values_of(q: object) -> Values:
-    """Checks a verb's argument `q`."""
+    """Checks a verb's argument `q`. Whatever touches a QArray's memory gets at it this way."""
     if not isinstance(q, QArray):
         hint = '; QArray(array, "float32") and the like describe one' if hasattr(q, "dtype") else ""
         raise TypeError(f"q must be a QArray, not {type(q).__name__}{hint}")
-    return q._values
+    values = q._values
+    if values.loans and (current := values.current()) is not values:
+        values = q._values = current
+    return values
 
 
 def as_values(x: Any, name: str) -> Values:
     """Checks an argument that is a float array or a QArray."""
     if isinstance(x, QArray):
-        v = x._values
+        v = values_of(x)
         if v.format.name == "float64" and v.data.itemsize == 1:  # encoders read these as an array
             return v.viewing(readable(v.data).view("float64"), v.shape)
         return v
@@ -247,5 +254,5 @@ def _unpickle(
     data: Array, format: str, options: dict[str, Any], model: Any, owns_scales: bool
 ) -> QArray:
     values = rebuild(data, format, **options)
-    values.model, values.owns_scales = model, values.owns_scales and owns_scales
-    return wrap(values)
+    values.owns_scales = values.owns_scales and owns_scales
+    return wrap(values.in_kind(model))

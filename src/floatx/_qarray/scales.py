@@ -9,9 +9,11 @@ import numpy as np
 
 from floatx._base.arrays import Array, Shape
 from floatx._base.dtypes import FLOATS, dtype_name
-from floatx._interop.arrays import as_array
+from floatx._interop.arrays import as_array, contiguous, is_aligned
 from floatx._interop.devices import beside, converted, gather, namespace_of
 from floatx._registry.formats import Traits
+
+OPERANDS = ("scale", "global_scale", "zero_point", "bias")
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,41 @@ class Scales:
         return replace(
             self, scale=gather(self.scale, index), block=block, zero_point=zero_point, bias=bias
         )
+
+    def operands(self) -> dict[str, Array]:
+        return {name: array for name in OPERANDS if (array := getattr(self, name)) is not None}
+
+    def steps(self) -> Shape | None:
+        """How many entries apart the grid's neighbours lie along each axis, 0 where it has one.
+
+        None if kernels cannot read the grids in place. They take one index for a scale, its zero
+        point and its bias, and count that up along a row.
+        """
+        if not self.scale.size:
+            return (0,) * self.scale.ndim
+        steps = _steps(self.scale)
+        if steps is None or (self.scale.shape[-1] > 1 and steps[-1] != 1):
+            return None
+        for array in (self.zero_point, self.bias, self.global_scale):
+            if array is not None and not (
+                _steps(array) == steps if array.size > 1 else is_aligned(array)
+            ):
+                return None
+        return steps
+
+    def packed(self) -> "Scales":
+        """With copies in place of the arrays that are not contiguous, and so with `steps`."""
+        arrays: dict[str, Any] = {name: contiguous(a) for name, a in self.operands().items()}
+        return replace(self, **arrays)
+
+
+def _steps(grid: Array) -> Shape | None:
+    steps, item_bytes = [], grid.itemsize
+    for size, stride in zip(grid.shape, grid.strides, strict=True):
+        if size > 1 and stride % item_bytes:
+            return None
+        steps.append(stride // item_bytes if size > 1 else 0)
+    return tuple(steps) if is_aligned(grid) else None
 
 
 def check_scales(

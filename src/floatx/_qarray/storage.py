@@ -44,7 +44,10 @@ def check_storage(data: Any, format: Any, shape: Any) -> tuple[Array, Traits, tu
     # A matrix with the right byte count but other rows is most likely a reversed GGUF shape.
     if array.ndim > 1 and array.shape[: len(shape) - 1] != shape[:-1]:
         raise ValueError(f"{found.name} of shape {shape} is stored as {stored}, not {array.shape}")
-    return array.reshape(stored), found, shape
+    rows = array.reshape(stored)
+    if on_host(rows) and rows.size and not np.may_share_memory(rows, array):
+        rows.flags.writeable = False  # set_rows would write to the copy, unseen
+    return rows, found, shape
 
 
 def check_shape(shape: Any) -> tuple[int, ...]:

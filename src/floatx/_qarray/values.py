@@ -1,14 +1,26 @@
 """What a QArray holds, and the verbs work on."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from floatx._base.arrays import Array, Shape
+from floatx._base.arrays import Array, Shape, has_contiguous_rows
 from floatx._base.backend import Handle
 from floatx._base.layout import Adjustments, Axis, Layout, merged
-from floatx._interop.arrays import contiguous, is_torch
+from floatx._interop.arrays import (
+    contiguous,
+    empty_model,
+    exposed,
+    is_contiguous,
+    is_torch,
+    like,
+    on_host,
+    torch_can_view,
+)
 from floatx._interop.devices import backend_of, moved, running_beside
+from floatx._interop.loans import Loan, borrow
 from floatx._interop.output import Output
 from floatx._interop.runtime import thread_count
 from floatx._registry.formats import Traits, find_format
@@ -20,7 +32,8 @@ from .parts import Parts, check_parts
 from .scales import Scales, check_scales
 from .storage import check_storage, readable
 
-_OPERANDS = ("scale", "global_scale", "zero_point", "bias")
+# Gathering a row costs about as much as copying this many along with all the others.
+_GATHER_COST = 8
 
 
 class Values:
@@ -32,6 +45,7 @@ class Values:
         "codebook",
         "data",
         "format",
+        "loans",
         "model",
         "owns_scales",
         "parts",
@@ -50,6 +64,8 @@ class Values:
         self.data, self.format, self.shape, self.codebook = data, format, shape, codebook
         self.model = model
         """A PyTorch tensor if the values came as one: results come back in kind."""
+        self.loans: tuple[Loan, ...] = ()
+        """Of the tensors whose memory the arrays lie in, if they are kept beyond one call."""
         self.scales: Scales | None = None
         self.owns_scales = False
         """Whether each scale belongs to one row. Views inherit it from their parent."""
@@ -79,15 +95,50 @@ class Values:
             arrays += (a.row_scale, a.column_scale)
         return [array for array in arrays if array is not None]
 
+    # ---- Where the arrays lie ----
+
     def moved_to(self, device: str) -> "Values":
-        options = {
-            k: moved(v, device) if hasattr(v, "dtype") else v for k, v in self.options().items()
-        }
-        data = moved(self.data, device)
+        other = self._with_each_array(lambda array: moved(array, device))
+        return (
+            other if self.model is None else other.in_kind(self.model.new_empty(0, device=device))
+        )
+
+    def current(self) -> "Values":
+        """These values, or the same ones where PyTorch has since moved them."""
+        for loan in self.loans:
+            if loan.has_moved():
+                break
+        else:
+            return self
+
+        def followed(array: Array) -> Array:
+            return next((loan.followed(array) for loan in self.loans if loan.holds(array)), array)
+
+        loans = tuple(loan.renewed() for loan in self.loans)
+        other = self._with_each_array(followed)
+        other.model, other.loans = self.model, loans
+        return other
+
+    def in_kind(self, model: Any) -> "Values":
+        """Makes values whose arrays are floatx's own give results like `model`."""
+        self.model = empty_model(model)
+        if self.model is not None and on_host(self.data):
+            self.loans = tuple(Loan(like(model, a)) for a in self.arrays() if torch_can_view(a))
+        return self
+
+    def exposed(self, array: Array) -> Any:
+        """One of the arrays, as the user is to see it."""
+        for loan in self.loans if self.model is not None else ():
+            if (tensor := loan.tensor_of(array)) is not None:
+                return tensor
+        return exposed(self.model, array)
+
+    def _with_each_array(self, change: Callable[[Array], Array]) -> "Values":
+        options = {k: change(v) if hasattr(v, "dtype") else v for k, v in self.options().items()}
+        data = change(self.data)
         with running_beside(data):
             other = rebuild(data, self.format, **options)
         other.owns_scales = self.scales is not None and self.owns_scales
-        other.model = None if self.model is None else self.model.new_empty(0, device=device)
         return other
 
     # ---- Views ----
@@ -102,7 +153,7 @@ class Values:
     ) -> "Values":
         other = Values(data, self.format, shape, self.codebook, self.model)
         other.scales, other.owns_scales = scales, self.owns_scales
-        other.parts, other.adjustments = parts, adjustments
+        other.parts, other.adjustments, other.loans = parts, adjustments, self.loans
         return other
 
     def __getitem__(self, key: Any) -> "Values":
@@ -136,6 +187,15 @@ class Values:
         scales = self.scales and self.scales.squeeze(axis)
         return self.viewing(self.data.squeeze(axis), shape, scales, None, adjustments)
 
+    def gathered(self, rows: Array) -> "Values":
+        """A matrix with copies of the rows of those flat numbers. Not for `parts`."""
+        index, scales = np.unravel_index(rows.reshape(-1), self.shape[:-1]), self.scales
+        if scales:
+            entries = tuple(i // block for i, block in zip(index, scales.block, strict=False))
+            scales = scales.indexed(entries, (1, scales.block[-1]))
+        shape, adjustments = (rows.size, self.shape[-1]), of_rows(self.adjustments, index)
+        return self.viewing(self.data[index], shape, scales, None, adjustments)
+
     @property
     def can_cut_rows(self) -> bool:
         """Whether a row is nothing but a run of blocks, which can be cut or joined."""
@@ -164,23 +224,25 @@ class Values:
 
     def _rows(self, as_stored: bool) -> Layout:
         data, shape, scales = readable(self.data), self.shape or (1,), self.scales
-        block = scales.block if scales else tuple(max(size, 1) for size in shape)
-        axes, n_scales = [], -(-shape[-1] // block[-1])
-        for a in reversed(range(len(shape) - 1)):
-            count = -(-shape[a] // block[a])
-            axes.append(Axis(shape[a], data.strides[a], block[a], n_scales if count > 1 else 0))
-            n_scales *= count
+        steps = scales.steps() if scales else (0,) * len(shape)
+        if scales and steps is None:
+            scales = scales.packed()
+            steps = scales.steps()
+        assert steps is not None
+        block = scales.block if scales else shape
+        axes = [
+            Axis(shape[a], data.strides[a], block[a] if steps[a] else max(shape[a], 1), steps[a])
+            for a in range(len(shape) - 1)
+        ]
         row_bytes = self.format.row_bytes(shape[-1])
-        layout = Layout(self.format.kernel, data, merged(axes[::-1]), shape[-1], row_bytes)
+        layout = Layout(self.format.kernel, data, merged(axes), shape[-1], row_bytes)
         if self.codebook:
             return layout._replace(
                 side=decoding_tables(self.codebook, data), parameters=(as_stored,)
             )
         if scales is None:
             return layout
-        operands: dict[str, Any] = {
-            name: contiguous(a) for name in _OPERANDS if (a := getattr(scales, name)) is not None
-        }
+        operands: dict[str, Any] = scales.operands()
         return layout._replace(
             run=block[-1], divide=scales.divide, global_divide=scales.global_divide, **operands
         )
@@ -199,6 +261,19 @@ class Values:
             self._handles[keep_rows, as_stored] = handle
         return handle
 
+    def should_gather(self, n_rows: int) -> bool:
+        """Whether so many rows are better `gathered` than read through a handle, which copies all
+        of an array that kernels cannot read in place."""
+        if self._handles or self.parts or not on_host(self.data):
+            return False
+        row_scale = self.adjustments.row_scale if self.adjustments else None
+        in_place = (
+            has_contiguous_rows(self.data)
+            and (self.scales is None or self.scales.steps() is not None)
+            and (row_scale is None or is_contiguous(row_scale))
+        )
+        return not in_place and _GATHER_COST * n_rows < math.prod(self.shape[:-1])
+
     def decode(
         self,
         rows: Array | None,
@@ -209,6 +284,8 @@ class Values:
     ) -> Output:
         """Fills `output` with the rows of those flat numbers, or with all for None."""
         out, threads = output.array, thread_count(threads)
+        if rows is not None and self.should_gather(rows.size):
+            return self.gathered(rows).decode(None, output, threads, round_operands, as_stored)
         if out.size:
             handle = self.handle(rows is not None, as_stored)
             backend_of(out).decode(
@@ -254,9 +331,9 @@ def describe(
         for name, value in {**scaling, "axis": None if axis == -2 else axis}.items():
             if value is not None and value is not False:
                 raise ValueError(f"{name} is for element formats, not {traits.name}")
-    values.owns_scales = bool(
-        values.scales and np.iterable(scale) and set(values.scales.block[:-1]) <= {1}
-    )
+    if scales := values.scales:
+        is_grid = scales.scale.size > 1 or np.iterable(scale)  # which unbinds a whole tensor
+        values.owns_scales = is_grid and set(scales.block[:-1]) <= {1}
     if traits.has_codebook:
         values.codebook = codebook_for(traits, codebook)
     elif codebook is not None:
@@ -267,7 +344,7 @@ def describe(
 def rebuild(data: Any, format: Any, **options: Any) -> Values:
     """As `describe`, with the options of `check_adjustments`, and for every format: one that is
     stored in parts takes those as its options."""
-    traits = find_format(format)
+    traits, arguments = find_format(format), (data, *options.values())
     adjusting = {name: options.pop(name) for name in Adjustments._fields if name in options}
     if traits.scales == "parts":
         parts, shape = check_parts(data, traits.name, **options)
@@ -277,4 +354,5 @@ def rebuild(data: Any, format: Any, **options: Any) -> Values:
         values = describe(data, traits, **options)
     if any(hasattr(option, "dtype") or option for option in adjusting.values()):
         values.adjustments = check_adjustments(values.data, traits, values.shape, **adjusting)
+    values.loans = borrow(*arguments)
     return values

@@ -53,7 +53,7 @@ def test_dlpack_shares_memory_and_names_the_stream():
         assert fx.dequantize(q, out=out) is out
         stream.synchronize()
     assert_same(out.array, VALUES[::2, 4:])
-    assert (codes.streams, out.streams) == ([1], [stream.ptr])
+    assert (set(codes.streams), set(out.streams)) == ({1}, {stream.ptr})
 
 
 @pytest.mark.skipif(not IS_EMULATED, reason="CuPy exports nothing as read-only")

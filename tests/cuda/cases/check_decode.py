@@ -101,6 +101,14 @@ def test_random_scalings(case, rng):
     assert_same(actual, fx.dequantize(codes, name, **arrays, **options))
 
 
+@pytest.mark.parametrize("key", [np.s_[:, :3], np.s_[::-1, 1::2], np.s_[1, ::-1]])
+def test_scales_of_a_view(key, rng):
+    q = fx.quantize(rng.normal(size=(2, 5, 64)).astype(np.float32), "uint8", block=32)
+    on_gpu = q.to("cuda")[key]
+    assert_same(fx.dequantize(on_gpu), fx.dequantize(q[key]))
+    assert_same(fx.get_rows(on_gpu, [1]), fx.get_rows(q[key], [1]))
+
+
 def test_rows_of_a_batch(rng):
     data = rng.integers(0, 256, (2, 3, 5, 34), np.uint8)
     q, on_gpu = fx.QArray(data[:, ::-1], "q8_0"), fx.QArray(gpu(data)[:, ::-1], "q8_0")

@@ -1,9 +1,12 @@
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
 from devices import assert_same, assert_same_error, assert_same_qarray, gpu, host
 
 import floatx as fx
+from support import is_interrupted
 
 CACHES = [
     ("tcq3", {}),
@@ -83,3 +86,22 @@ def test_float64_scales_keep_float32_subnormals():
     fx.set_rows(on_gpu, [0, 1, 2], gpu(x))
     assert (q.bias == x[:, :1]).all()
     assert_same_qarray(on_gpu, q)
+
+
+@pytest.mark.parametrize(("name", "options"), [("nvfp4", {}), ("uint8", {"block": 32})])
+def test_encoded_rows_are_copied(name, options, rng):
+    q = fx.quantize(rng.normal(size=(2, 4, 128)).astype(np.float32), name, **options)
+    on_gpu = q.to("cuda")
+    fx.set_rows(q, [1, 2], q[:, :2])
+    fx.set_rows(on_gpu, gpu(np.array([1, 2])), on_gpu[:, :2], check=False)
+    assert_same_qarray(on_gpu, q)
+
+
+def test_ctrl_c_leaves_the_old_rows_or_the_new():
+    old, x = (fx.quantize(np.full((1, 32), value, np.float32), "mxfp4") for value in (1, 48))
+    for line in itertools.count():
+        q = old.to("cuda")
+        if not is_interrupted(line, "write.py", fx.set_rows, q, [0], x.to("cuda")):
+            break
+        assert np.asarray(q.to("cpu"))[0, 0] in (1, 48)
+    assert line > 10

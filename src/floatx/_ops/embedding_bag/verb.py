@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from floatx import _cpu
-from floatx._base.arrays import Array
-from floatx._base.backend import MODES, Bags, Fault, Handle
+from floatx._base.backend import MODES, Bags, Fault
 from floatx._interop.arrays import like, on_host, plain_view
-from floatx._interop.devices import backend_of, namespace_of
+from floatx._interop.devices import backend_of
 from floatx._interop.output import float32_output
 from floatx._interop.runtime import thread_count
 from floatx._qarray.indices import as_integers, check_range
@@ -81,8 +80,9 @@ def embedding_bag(
 
     try:
         if output.array.size:
+            source, bags = _gathered(q, bags) if q.should_gather(given.size) else (q, bags)
             backend_of(data).embedding_bag(
-                *_kernel_table(q), bags, output.array, output.fresh, check, threads
+                source.handle(), bags, output.array, output.fresh, check, threads
             )
         elif check or on_host(data):
             check_values()
@@ -101,10 +101,19 @@ def _pool_directly(
     indices, offsets, factors = plain_view(indices), plain_view(offsets), plain_view(weights)
     if indices is None or offsets is None or (factors is None and weights is not None):
         return None
-    if q.format.name == "uint8":  # see _kernel_table
+    if q.should_gather(indices.size):
         return None
     pooled = _cpu.pool_by_offsets(q.handle(), indices, offsets, factors, mode, has_last, threads)
     return pooled if pooled is None else like(q.model, pooled)
+
+
+def _gathered(q: Values, bags: Bags) -> tuple[Values, Bags]:
+    """A table of just the rows that are named, and the same bags out of that."""
+    rows, places = np.unique(bags.indices, return_inverse=True)
+    if rows.size and not 0 <= rows[0] <= rows[-1] < q.shape[0]:
+        raise Fault(0)
+    padding = int(rows.searchsorted(bags.padding)) if bags.padding in rows else -1
+    return q.gathered(rows), bags._replace(indices=kernel_indices(places), padding=padding)
 
 
 def _as_table(table: Any) -> Values:
@@ -115,20 +124,3 @@ def _as_table(table: Any) -> Values:
     if len(q.shape) != 2:
         raise ValueError(f"table must be a matrix, not of shape {q.shape}")
     return q
-
-
-def _kernel_table(q: Values) -> tuple[Handle, Array | None, Array | None]:
-    """The back end's handle, and apart from it the scale and bias of uint8 codes, if that is all.
-
-    Those are often the two columns of one array, which a handle would copy whole at every call.
-    """
-    s, xp = q.scales, namespace_of(q.data)
-    if q.format.name != "uint8" or s is None or q.adjustments or xp is not np:
-        return q.handle(), None, None
-    bias = xp.asarray(-0.0, np.float32) if s.bias is None else s.bias  # x + -0.0 is always x
-    is_plain = s.zero_point is None and s.global_scale is None and not s.divide
-    is_per_row = s.scale.size == 1 or (s.block[0] == 1 and s.scale.shape[1] == 1)
-    if not (is_plain and is_per_row and s.scale.dtype == bias.dtype == np.float32):
-        return q.handle(), None, None
-    scale, bias = (xp.broadcast_to(a, (q.shape[0], 1)) for a in (s.scale, bias))
-    return q.viewing(q.data, q.shape).handle(), scale, bias

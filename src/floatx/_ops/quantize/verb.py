@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from floatx._interop.arrays import empty_model, on_host
+from floatx._interop.arrays import on_host
 from floatx._interop.runtime import thread_count
 from floatx._qarray.qarray import QArray, as_values, on_device_of, wrap
 from floatx._qarray.scales import private_copy
@@ -69,9 +69,7 @@ def quantize(
         "alpha": alpha,
     }
     found, source = find_format(format), as_values(x, "x")
-    values = encode(source, found, threads, check, options)
-    values.model = empty_model(source.model)
-    return wrap(values)
+    return wrap(encode(source, found, threads, check, options).in_kind(source.model))
 
 
 def encode(

@@ -9,6 +9,7 @@
 /* A position among the source's values, in C order. After a fault, the output is meaningless. */
 typedef _Atomic int64_t fx_fault;
 #define FX_NO_FAULT INT64_MAX
+#define FX_NO_MEMORY (-1) /* in place of a position */
 
 FX_INLINE void fx_report_fault(fx_fault *fault, int64_t position) {
     int64_t seen = *fault;

@@ -4,13 +4,8 @@ cdef extern from "ops/embedding_bag/job.h" nogil:
         FX_BAG_MEAN
         FX_BAG_MAX
 
-    ctypedef struct fx_column:
-        const uint8_t *data
-        int64_t stride
-
     ctypedef struct fx_bags:
         const fx_tensor *table
-        fx_column scale, bias
         const uint8_t *indices
         int index_bytes
         const uint8_t *weights
@@ -30,14 +25,9 @@ cdef object FLOAT32 = np.dtype(np.float32), empty = np.empty
 cdef dict BAG_MODES = {"sum": FX_BAG_SUM, "mean": FX_BAG_MEAN, "max": FX_BAG_MAX}
 
 
-cdef fx_column column_of(array) except *:
-    return fx_column(address(array), 0 if array is None else array.strides[0])
-
-
-def embedding_bag(Tensor table not None, scale, bias, bags, out, bint fresh, bint check,
-                  int threads):
+def embedding_bag(Tensor table not None, bags, out, bint fresh, bint check, int threads):
     cdef fx_bags job
-    job.table, job.scale, job.bias = &table.c, column_of(scale), column_of(bias)
+    job.table = &table.c
     job.indices, job.index_bytes = address(bags.indices), bags.indices.itemsize
     job.n_indices, job.weights = bags.indices.size, address(bags.weights)
     job.bounds, job.n_bags = <const int64_t *>address(bags.bounds), len(bags.bounds) - 1
@@ -64,7 +54,7 @@ def pool_by_offsets(Tensor table not None, indices, offsets, weights, mode, bint
     if not (is_vector(indices, INDEX_DTYPES) and is_vector(offsets, INDEX_DTYPES)):
         return None
     cdef fx_bags job
-    job.table, job.scale, job.bias = &table.c, column_of(None), column_of(None)
+    job.table = &table.c
     job.indices, job.index_bytes = address(indices), indices.itemsize
     job.n_indices, job.n_bags = len(indices), len(offsets) - has_last
     job.weights, job.padding, job.mode, job.fresh = NULL, -1, BAG_MODES[mode], True

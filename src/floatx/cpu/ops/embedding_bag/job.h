@@ -9,16 +9,9 @@
 
 typedef enum { FX_BAG_SUM, FX_BAG_MEAN, FX_BAG_MAX } fx_bag_mode;
 
-/* One float32 for each row of a table, or absent (NULL). */
-typedef struct {
-    const uint8_t *data;
-    int64_t stride; /* in bytes */
-} fx_column;
-
 /* Only `bounds` need be aligned. */
 typedef struct {
     const fx_tensor *table; /* a matrix with at least one column */
-    fx_column scale, bias;  /* both or neither, for a uint8 table that has none of its own */
 
     const uint8_t *indices;
     int index_bytes;        /* 4 or 8 */

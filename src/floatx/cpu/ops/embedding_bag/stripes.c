@@ -4,11 +4,17 @@
 #include "window.h"
 #include "formats/rowwise.h"
 
-/* uint8 is here only with the fx_columns of scales and biases. */
+/* uint8 is here only with a float32 scale and bias for each row, or for all. */
 #define STRIPED_FORMATS(X) \
     X(float32) X(float16) X(bfloat16) X(uint8) X(rowwise8) X(rowwise4) X(rowwise2)
 
 enum { GROUP = 4 }; /* rows */
+
+/* One float32 for each row of a table. */
+typedef struct {
+    const uint8_t *data;
+    int64_t stride; /* in bytes */
+} per_row;
 
 typedef struct {
     /* Known at compile time. */
@@ -17,7 +23,7 @@ typedef struct {
 
     unsigned last;      /* the column, within the stripe, of the last vector */
     int64_t to_scaling; /* the bytes from the stripe to a fused row's scale */
-    fx_column scale, bias;
+    per_row scale, bias;
     const uint8_t *next_indices;
     bool is_max, is_weighted, is_far;
 } stripe;
@@ -38,7 +44,18 @@ FX_INLINE unsigned column(stripe s, int v) {
 /* The size of the scale and bias within a row. */
 FX_INLINE int scaling_bytes(fx_format format) { return fx_formats[format].row_extra_bytes; }
 
-FX_INLINE vf32 splat_entry(fx_column entries, int64_t row) {
+FX_INLINE int64_t scale_stride(const fx_tensor *table) {
+    return table->n_axes ? table->axes[0].scale_stride : 0;
+}
+
+/* One that is absent is -0, as adding that changes nothing. */
+FX_INLINE per_row by_row(const fx_tensor *table, fx_operand operand) {
+    static const float absent = -0.0f;
+    if (!operand.data) return (per_row){(const uint8_t *)&absent, 0};
+    return (per_row){operand.data, operand.single ? 0 : 4 * scale_stride(table)};
+}
+
+FX_INLINE vf32 splat_entry(per_row entries, int64_t row) {
     float x;
     memcpy(&x, entries.data + row * entries.stride, 4);
     return splat(x);
@@ -150,8 +167,8 @@ FX_INLINE void pool_stripe(const fx_bags *bags, const fx_bag_window *window, int
         .n_vectors = n_vectors,
         .last = n_vectors == 1 ? 0 : (unsigned)width - FX_LANES,
         .to_scaling = (cols - col) * bits / 8,
-        .scale = bags->scale,
-        .bias = bags->bias,
+        .scale = by_row(bags->table, bags->table->scale),
+        .bias = by_row(bags->table, bags->table->bias),
         .next_indices = window->next_indices,
         .is_max = bags->mode == FX_BAG_MAX,
         .is_weighted = bags->weights,
@@ -210,10 +227,17 @@ STRIPED_FORMATS(FORMAT_FUNCTION)
 static void (*const format_functions[FX_FORMAT_COUNT])(const fx_bags *, fx_bag_window *) = {
     STRIPED_FORMATS(FORMAT_ENTRY)};
 
+static bool is_scaled_by_rows(const fx_tensor *t) {
+    if (!t->scale.data || t->zero_point.data || t->global_scale.data || t->divide) return false;
+    if (t->scale.format != FX_float32 || (t->bias.data && t->bias.format != FX_float32))
+        return false;
+    return t->run >= t->cols && (!scale_stride(t) || t->axes[0].block == 1);
+}
+
 bool fx_has_stripes(const fx_bags *bags) {
     const fx_format format = bags->table->format;
     if (bags->table->adjustments.any) return false;
-    return format == FX_uint8 ? bags->scale.data != NULL : format_functions[format] != NULL;
+    return format == FX_uint8 ? is_scaled_by_rows(bags->table) : format_functions[format] != NULL;
 }
 
 void fx_pool_stripes(const fx_bags *bags, fx_bag_window *window) {

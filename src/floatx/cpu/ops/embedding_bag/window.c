@@ -104,7 +104,7 @@ bool FX_KERNEL(fx_pool_bags)(const fx_bags *bags, int64_t first, int64_t end, bo
     _Alignas(FX_LINE) fx_bag_window window;
     window.is_far = bags->table->rows > NEAR_TABLE_BYTES / fx_row_bytes(bags->table);
     const bool has_stripes = fx_has_stripes(bags);
-    window.has_numbers = !has_stripes || bags->scale.data || bags->padding >= 0;
+    window.has_numbers = !has_stripes || bags->table->scale.data || bags->padding >= 0;
     if (check_only) return check_indices(bags, bounds[first], bounds[end], &window);
 
     fx_reader reader;

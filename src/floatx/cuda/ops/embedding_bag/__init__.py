@@ -9,14 +9,7 @@ from floatx.cuda.tensor import Tensor
 
 
 def embedding_bag(
-    table: Tensor,
-    scale: Array | None,
-    bias: Array | None,
-    bags: Bags,
-    out: Array,
-    fresh: bool,
-    check: bool,
-    threads: int,
+    table: Tensor, bags: Bags, out: Array, fresh: bool, check: bool, threads: int
 ) -> None:
     if check and not _are_good(bags, table.rows):
         raise Fault(0)

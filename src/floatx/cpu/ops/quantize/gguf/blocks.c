@@ -1,4 +1,6 @@
 /* Encodes GGUF blocks, FX_LANES of them at a time (encoder.h). */
+#include <stdlib.h>
+
 #include "direct.h"
 #include "pack.h"
 #include "simd/transpose.h"
@@ -43,7 +45,7 @@ static void (*const direct[FX_FORMAT_COUNT])(const fx_alphabet *, const vf32 *x,
     [FX_q5_1] = round_by_range,   [FX_q8_0] = round_by_magnitude,
 };
 
-/* Consecutive blocks that wait to be encoded together. */
+/* Consecutive blocks that wait to be encoded together. It is too large for a small stack. */
 typedef struct {
     const fx_encode_job *job;
     const encoder *encoder;
@@ -52,6 +54,10 @@ typedef struct {
     int64_t position; /* of the first value, in C order */
     const uint8_t *values[FX_LANES], *importance[FX_LANES];
     _Alignas(64) float copies[FX_LANES][FX_MAX_BLOCK]; /* of values that cannot be read in place */
+
+    /* A block to each lane. */
+    vf32 x[FX_MAX_BLOCK], weights[FX_MAX_BLOCK];
+    fx_fields fields;
 } batch;
 
 /* Lane l of out[i] gets float i of block l. */
@@ -100,7 +106,8 @@ static vf32 unencodable(const fx_search *search, const vf32 *x, int n) {
 }
 
 /* Reports the first block's fault, if any has one. */
-static bool require_encodable(const batch *b, const vf32 *x) {
+static bool require_encodable(const batch *b) {
+    const vf32 *x = b->x;
     vi32 largest = (vi32)splat_u32(0);
     for (int i = 0; i < b->block_values; i++)
         largest = maximum_i32(largest, (vi32)as_u32(absolute(x[i])));
@@ -125,56 +132,62 @@ static bool flush(batch *b) {
     for (int l = b->n; l < FX_LANES; l++)
         b->values[l] = b->values[0], b->importance[l] = b->importance[0];
 
-    vf32 x[FX_MAX_BLOCK], importance[FX_MAX_BLOCK];
-    load_lanes(b->values, n, x);
-    if (!require_encodable(b, x)) return false;
+    load_lanes(b->values, n, b->x);
+    if (!require_encodable(b)) return false;
 
-    fx_fields fields;
     const fx_format format = b->job->target->format;
     if (!b->job->importance && direct[format]) {
-        direct[format](e->search.alphabet, x, &fields);
+        direct[format](e->search.alphabet, b->x, &b->fields);
     } else {
         if (b->job->importance)
-            load_lanes(b->importance, n, importance);
+            load_lanes(b->importance, n, b->weights);
         else
-            for (int i = 0; i < n; i++) importance[i] = splat(1);
-        fx_search_block(&e->search, n, x, importance, &fields);
+            for (int i = 0; i < n; i++) b->weights[i] = splat(1);
+        fx_search_block(&e->search, n, b->x, b->weights, &b->fields);
     }
 
     vu32 words[FX_MAX_BLOCK / 4];
     for (int i = 0; i < FX_CEIL_DIV(b->block_bytes, 4 * FX_LANES) * FX_LANES; i++)
         words[i] = splat_u32(0);
-    e->pack(&fields, words);
+    e->pack(&b->fields, words);
     store_lanes(words, b->block_bytes, b->n,
                 (uint8_t *)b->job->target->data + b->position / n * b->block_bytes);
     b->position += b->n * n, b->n = 0;
     return true;
 }
 
-void FX_KERNEL(fx_encode_gguf_chunk)(void *context, int64_t chunk) {
-    const fx_encode_job *job = context;
+static void encode_chunk(const fx_encode_job *job, int64_t chunk, batch *b) {
     const fx_format format = job->target->format;
     fx_source source;
     fx_open_source(&source, job, chunk);
 
-    batch b;
-    b.job = job, b.encoder = &encoders[format], b.n = 0, b.position = fx_position(&source);
-    b.block_values = fx_formats[format].block_values;
-    b.block_bytes = fx_formats[format].block_bytes;
+    b->job = job, b->encoder = &encoders[format], b->n = 0, b->position = fx_position(&source);
+    b->block_values = fx_formats[format].block_values;
+    b->block_bytes = fx_formats[format].block_bytes;
     const uint8_t *row_importance = NULL;
     while (fx_next_values(&source)) {
         if (job->importance && fx_starts_row(&source))
             row_importance = fx_locate_row(job->importance, source.row).data;
-        for (int i = 0; i < source.n; i += b.block_values) {
-            b.values[b.n] = source.values + 4 * i;
+        for (int i = 0; i < source.n; i += b->block_values) {
+            b->values[b->n] = source.values + 4 * i;
             if (source.values == (const uint8_t *)source.tile) {
-                FOR_VECTORS(k, b.block_values)
-                    store_f32(b.copies[b.n] + k, load_f32(source.tile + i + k));
-                b.values[b.n] = (const uint8_t *)b.copies[b.n];
+                FOR_VECTORS(k, b->block_values)
+                    store_f32(b->copies[b->n] + k, load_f32(source.tile + i + k));
+                b->values[b->n] = (const uint8_t *)b->copies[b->n];
             }
-            b.importance[b.n] = row_importance ? row_importance + 4 * (source.col + i) : NULL;
-            if (++b.n == FX_LANES && !flush(&b)) return;
+            b->importance[b->n] = row_importance ? row_importance + 4 * (source.col + i) : NULL;
+            if (++b->n == FX_LANES && !flush(b)) return;
         }
     }
-    if (b.n) flush(&b);
+    if (b->n) flush(b);
+}
+
+void FX_KERNEL(fx_encode_gguf_chunk)(void *context, int64_t chunk) {
+    const fx_encode_job *job = context;
+    uint8_t *room = malloc(sizeof(batch) + _Alignof(batch));
+    if (room)
+        encode_chunk(job, chunk, (batch *)(room + -(uintptr_t)room % _Alignof(batch)));
+    else
+        fx_report_fault(job->fault, FX_NO_MEMORY);
+    free(room);
 }

@@ -1,0 +1,1 @@
+"""The verb that encodes rows into a QArray."""
