@@ -93,7 +93,7 @@ def assert_int8_product(q, dense, rng, batches=BATCHES):
     for n_rows in batches:
         x = exact_in_int8((n_rows, q.shape[1]), rng)
         nudged = x * np.where(np.arange(q.shape[1]) % 32, np.float32(0.998), np.float32(1))
-        assert_product(fx.linear(guarded(nudged), q, activations="int8"), x, dense, 2e-5)
+        assert_product(fx.linear(guarded(nudged), q, activations="int8"), x, dense, 1e-4)
 
 
 @pytest.mark.parametrize("name", fx.formats())

@@ -57,8 +57,7 @@ void FX_KERNEL(fx_decode_bnb8)(fx_reader *reader, int n, float *out) {
 }
 
 void FX_KERNEL(fx_unpack_bnb8)(fx_reader *reader, int n, fx_panel *panel, int group) {
-    fx_unpack_codes(next_bytes(reader), reader->end, reader->lookahead, 8, n,
-                    panel->levels + FX_GROUP * group, element_levels, FX_int8);
+    fx_give_codes(reader, next_bytes(reader), FX_int8, n, panel, group);
     const float scale = fx_number_at(reader->tensor->scale, reader->stored_row) * FX_BNB8_STEP;
-    fx_fill_groups(panel, group, n, signed_levels(splat(scale), splat_u32(0)));
+    fx_fill_groups(reader, panel, group, n, signed_levels(splat(scale), splat_u32(0)));
 }

@@ -5,6 +5,7 @@
 #include "simd/halves.h"
 #include "tiles/panel.h"
 
+#include "floatx/formats/elements.h"
 #include "floatx/formats/gguf/fields.h"
 
 enum {
@@ -53,5 +54,19 @@ FX_INLINE void fx_unpack_codes(const uint8_t *stream, const uint8_t *end, int lo
 }
 
 FX_INLINE fx_unpacked unsigned_code_levels(int bits, vu32 quad) { return code_levels(quad, bits); }
+
+/* For panel functions: lends the panel a stream of an element format's codes, if it may borrow. */
+FX_INLINE bool fx_lend_codes(fx_panel *panel, const uint8_t *stream, fx_format format) {
+    if (panel->may_borrow) panel->codes = stream, panel->format = format;
+    return panel->may_borrow;
+}
+
+/* The same, or else unpacks n of them from that group on. */
+FX_INLINE void fx_give_codes(const fx_reader *reader, const uint8_t *stream, fx_format format,
+                             int n, fx_panel *panel, int group) {
+    if (!fx_lend_codes(panel, stream, format))
+        fx_unpack_codes(stream, reader->end, reader->lookahead, fx_value_bits(format), n,
+                        fx_own_levels(panel, group), element_levels, format);
+}
 
 #endif

@@ -101,8 +101,7 @@ FX_INLINE void unpack_elements(fx_reader *reader, int n, fx_panel *panel, int gr
                                fx_format format, int bits) {
     if (!fx_has_trait(format, FX_INTEGER_LEVELS)) return; /* never asked for; this drops its code */
     const uint8_t *stream = reader->row + (uint64_t)reader->col * bits / 8;
-    fx_unpack_codes(stream, reader->end, reader->lookahead, bits, n,
-                    panel->levels + FX_GROUP * group, element_levels, format);
+    fx_give_codes(reader, stream, format, n, panel, group);
     const fx_unpacked codes = element_levels(format, splat_u32(0));
     fx_scale_levels(reader, n, &codes, panel, group);
 }

@@ -75,7 +75,7 @@ FX_INLINE void fill_panel(fx_reader *reader, int n, fx_panel *panel, int group,
     const uint8_t *blocks = fx_next_blocks(reader, format);
     panel->is_signed = traits.is_signed;
     for (; n > 0; n -= FX_SPAN, group += FX_GROUPS, blocks += fx_span_bytes(format)) {
-        int8_t *levels = panel->levels + FX_GROUP * group;
+        int8_t *levels = fx_own_levels(panel, group);
         float *scale = panel->scale + group, *offset = panel->offset + group, lift[FX_GROUPS];
         fx_prefetch(reader, blocks, fx_span_bytes(format));
         unpack(reader, blocks, levels, scale, lift, offset);

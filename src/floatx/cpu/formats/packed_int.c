@@ -58,12 +58,19 @@ static void gather_fields(const fx_packing *packing, int64_t row, int64_t col, i
         store_u32(out + i, code_levels(load_u32(out + i), p.bits).levels);
 }
 
+/* The codes at the reader's position, or NULL if they lie apart. */
+FX_INLINE const uint8_t *next_stream(const fx_reader *reader) {
+    const fx_packing *p = &reader->tensor->packing;
+    if (!fx_has_row_streams(p)) return NULL;
+    return p->codes.words + 4 * reader->stored_row * p->codes.line_step + reader->col / 8 * p->bits;
+}
+
 static void read_codes(const fx_reader *reader, int n, int8_t *out) {
     const fx_packing *p = &reader->tensor->packing;
     const int64_t row = reader->stored_row, col = reader->col;
     const int style = p->codes.style & ~FX_SIGNED;
-    if (!p->places && !style && p->codes.word_step == 1) {
-        const uint8_t *stream = p->codes.words + 4 * row * p->codes.line_step + col / 8 * p->bits;
+    const uint8_t *stream = next_stream(reader);
+    if (stream) {
         unpack_stream(stream, reader->end, reader->lookahead, p->bits, n, out);
     } else if (!p->places && (!style || ((style & ~FX_INTERLEAVED) == FX_DOWN && p->bits == 4))) {
         for (int i = 0; i < n; i += FX_TILE)
@@ -94,18 +101,17 @@ static void widen_numbers(const fx_reader *reader, fx_operand numbers, int64_t f
     }
 }
 
-static void widen_zeros(const fx_packing *p, int64_t row, int64_t first, int n, float *out) {
+FX_INLINE void widen_zeros(const fx_packing *p, int64_t height, int64_t row, int64_t first, int n,
+                           float *out) {
     const fx_streams s = p->zeros;
-    if (!s.words) {
-        FOR_VECTORS(i, n) store_f32(out + i, splat((float)p->zero));
-        return;
-    }
     int i = 0;
     /* Where the groups' words are neighbours, each has the row's field at the same place. */
     if (s.style == FX_DOWN && s.line_step == 1) {
         const uint32_t shift = row * p->bits % 32;
         const uint8_t *words = s.words + 4 * (first + row * p->bits / 32 * s.word_step);
-        for (; i + FX_LANES <= n; i += FX_LANES) {
+        /* The last vector may reach into the words of later rows, where there are enough. */
+        const int64_t later = fx_stream_words(height, p->bits) - fx_stream_words(row + 1, p->bits);
+        for (; i < (later * s.word_step >= FX_LANES ? n : n - FX_LANES + 1); i += FX_LANES) {
             prefetch(words, 4 * (i + s.word_step), false);
             vu32 field = load_u32(words + 4 * i) >> shift;
             if (shift + p->bits > 32)
@@ -120,7 +126,19 @@ void fx_widen_groups(fx_reader *reader, int64_t first, int n) {
     const fx_tensor *t = reader->tensor;
     widen_numbers(reader, t->scale, first, n, reader->scales.scale);
     if (t->bias.data) widen_numbers(reader, t->bias, first, n, reader->scales.bias);
-    widen_zeros(&t->packing, reader->stored_row, first, n, reader->scales.zero_point);
+
+    const fx_packing *p = &t->packing;
+    float *zeros = reader->scales.zero_point;
+    if (!p->zeros.words) {
+        FOR_VECTORS(i, n) store_f32(zeros + i, splat((float)p->zero));
+        return;
+    }
+    int64_t row = reader->stored_row;
+    if (first >= p->n_groups) row += first / p->n_groups, first %= p->n_groups;
+    for (int i = 0, n_row; i < n; i += n_row, row++, first = 0) {
+        n_row = (int)FX_MIN(n - i, p->n_groups - first);
+        widen_zeros(p, t->height, row, first, n_row, zeros + i);
+    }
 }
 
 /* ---- Values ---- */
@@ -221,7 +239,10 @@ vf32 FX_KERNEL(fx_dot_packed_int)(fx_reader *reader, const float *x, int n_tiles
 }
 
 void FX_KERNEL(fx_unpack_packed_int)(fx_reader *reader, int n, fx_panel *panel, int group) {
-    const fx_unpacked codes = code_levels(splat_u32(0), reader->tensor->packing.bits);
+    const fx_packing *p = &reader->tensor->packing;
+    const fx_unpacked codes = code_levels(splat_u32(0), p->bits);
     fx_scale_levels(reader, n, &codes, panel, group);
-    read_codes(reader, n, panel->levels + FX_GROUP * group);
+    const uint8_t *stream = p->bits % 4 || p->codes.style ? NULL : next_stream(reader);
+    if (!stream || !fx_lend_codes(panel, stream, p->bits == 4 ? FX_uint4_x2 : FX_uint8))
+        read_codes(reader, n, fx_own_levels(panel, group));
 }

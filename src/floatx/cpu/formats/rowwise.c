@@ -27,10 +27,14 @@ FX_INLINE void decode_rowwise(fx_reader *reader, int n, float *out, int bits) {
 FX_INLINE void unpack_rowwise(fx_reader *reader, int n, fx_panel *panel, int group, int bits) {
     const fx_row_scaling s =
         load_row_scaling(reader->row + rowwise_offset(reader->tensor->cols, bits), bits);
-    fx_unpack_codes(reader->row + rowwise_offset(reader->col, bits), reader->end, reader->lookahead,
-                    bits, n, panel->levels + FX_GROUP * group, unsigned_code_levels, bits);
+    const uint8_t *stream = reader->row + rowwise_offset(reader->col, bits);
+    if (bits == 2)
+        fx_unpack_codes(stream, reader->end, reader->lookahead, bits, n,
+                        fx_own_levels(panel, group), unsigned_code_levels, bits);
+    else
+        fx_give_codes(reader, stream, bits == 4 ? FX_uint4_x2 : FX_uint8, n, panel, group);
     const fx_unpacked codes = code_levels(splat_u32(0), bits);
-    fx_fill_groups(panel, group, n, rescaled(codes, s.scale, splat(0), s.bias));
+    fx_fill_groups(reader, panel, group, n, rescaled(codes, s.scale, splat(0), s.bias));
 }
 
 #define ROWWISE_FUNCTIONS(name, family, values, ...)                                          \

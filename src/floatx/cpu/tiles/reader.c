@@ -1,5 +1,6 @@
 #include "reader.h"
 
+#include "formats/packed_int.h"
 #include "panel.h"
 
 /* Far enough to cover the latency of memory at full speed. */
@@ -35,17 +36,28 @@ static void open_runs(fx_reader *reader) {
     const fx_format_info *format = &fx_formats[t->format];
     reader->rows_adjoin = false, reader->stage_rows = 0;
     if (!t->n_axes || !t->cols || t->cols % FX_GROUP) return;
-    if (format->row_extra_bytes || format->scales == FX_SCALES_PARTS || t->adjustments.any) return;
+    if (format->row_extra_bytes || t->adjustments.any) return;
 
     const fx_axis *rows = &t->axes[t->n_axes - 1];
+    const bool has_whole_runs = t->scale.data && t->run % FX_GROUP == 0 && t->cols % t->run == 0;
+    if (format->scales == FX_SCALES_PARTS) {
+        reader->rows_adjoin = has_whole_runs && rows->scale_stride == 1 && fx_is_one_stream(t);
+        return;
+    }
     const int64_t row_bytes = fx_row_bytes(t);
-    const bool scales_adjoin =
-        !t->scale.data || (t->run % FX_GROUP == 0 && t->cols % t->run == 0 && rows->block == 1 &&
-                           rows->scale_stride == reader->scales.per_row);
+    const bool scales_adjoin = !t->scale.data || (has_whole_runs && rows->block == 1 &&
+                                                  rows->scale_stride == reader->scales.per_row);
     reader->rows_adjoin = rows->stride == row_bytes && scales_adjoin;
     /* Blocks are unpacked a tile at a time. The other formats' work follows their number. */
     if (format->scales == FX_SCALES_INSIDE && t->cols < FX_TILE)
         reader->stage_rows = (int)(FX_STAGE_BYTES / row_bytes);
+}
+
+/* As many groups as there are in a tile, a row and a scale's run, all three. */
+static int scale_shift(const fx_tensor *t) {
+    const int64_t run = t->scale.data && t->run < t->cols ? t->run : t->cols;
+    if (fx_formats[t->format].gguf_type >= 0) return 0;
+    return __builtin_ctzll(FX_GROUPS | FX_CEIL_DIV(t->cols, FX_GROUP) | FX_CEIL_DIV(run, FX_GROUP));
 }
 
 void fx_open_reader(fx_reader *reader, const fx_tensor *tensor, fx_format operand_dtype) {
@@ -54,6 +66,7 @@ void fx_open_reader(fx_reader *reader, const fx_tensor *tensor, fx_format operan
     reader->read_tile = tensor->adjustments.any ? fx_read_adjusted : reader->read_stored;
     reader->operand_dtype = operand_dtype;
     reader->lookahead = LOOKAHEAD_BYTES;
+    reader->scale_shift = scale_shift(tensor);
     reader->unpacked_ahead = NULL;
     open_scales(&reader->scales, tensor, operand_dtype);
     open_runs(reader);

@@ -49,6 +49,7 @@ struct fx_reader {
     fx_tile_function *read_tile, *read_stored; /* with the tensor's adjustments, and without */
     fx_format operand_dtype;                   /* code and scale are rounded to this first */
     int lookahead;    /* how many bytes ahead to prefetch; 0 for scattered rows */
+    int scale_shift;  /* see fx_panel */
     bool rows_adjoin; /* each follows the one before, and so do its scales */
     int stage_rows;   /* how many can be copied together into `stage`, if that pays */
 

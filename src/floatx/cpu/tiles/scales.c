@@ -27,7 +27,8 @@ void fx_fill_scale_window(fx_reader *reader) {
     const int n = (int)FX_MIN(s->row_end - s->index, FX_TILE);
     s->window_begin = s->index, s->window_end = s->index + n;
     if (tensor->packing.bits) {
-        fx_widen_groups(reader, s->index - (s->row_end - s->per_row), n);
+        fx_widen_groups(reader, s->index - (reader->stored_row - tensor->first_row) * s->per_row,
+                        n);
         return;
     }
 
@@ -104,35 +105,46 @@ void fx_apply_scales(const fx_reader *reader, int n, float *tile) {
     }
 }
 
+/* A 64-bit division takes some CPUs as long as a thousand products. */
+FX_INLINE int64_t quotient(int64_t a, int64_t b) {
+    return b & (b - 1) ? a / b : a >> __builtin_ctzll((uint64_t)b);
+}
+
 void fx_scale_levels(fx_reader *reader, int n, const fx_unpacked *codes, fx_panel *panel,
                      int group) {
     const fx_tensor *t = reader->tensor;
     if (!t->scale.data) {
-        fx_fill_groups(panel, group, n, rescaled(*codes, splat(1), splat(0), splat(0)));
+        fx_fill_groups(reader, panel, group, n, rescaled(*codes, splat(1), splat(0), splat(0)));
         return;
     }
     fx_scale_cursor *s = &reader->scales;
-    const int64_t n_passed = (s->phase + n) / t->run, phase = (s->phase + n) % t->run;
+    const int64_t n_passed = quotient(s->phase + n, t->run),
+                  phase = s->phase + n - n_passed * t->run;
     const int n_scales = (int)n_passed + (phase > 0);
     if (s->index < s->window_begin || s->index + n_scales > s->window_end)
         fx_fill_scale_window(reader);
 
-    /* Once for each scale, and then spread over its groups. */
-    const int64_t first = s->index - s->window_begin, run = FX_CEIL_DIV(t->run, FX_GROUP);
+    /* Once for each scale, and then repeated if its run is longer than the panel's. */
+    const int shift = reader->scale_shift;
+    const int64_t first = s->index - s->window_begin;
+    const int64_t run = FX_CEIL_DIV(FX_MIN(t->run, t->cols), FX_GROUP) >> shift;
     _Alignas(FX_LINE) float room[2][FX_TILE + FX_LANES];
-    float *scales = run == 1 ? panel->scale + group : room[0];
-    float *offsets = run == 1 ? panel->offset + group : room[1];
+    float *const to_scale = panel->scale + (group >> shift), *const to_offset =
+                                                                 panel->offset + (group >> shift);
+    float *scales = run == 1 ? to_scale : room[0], *offsets = run == 1 ? to_offset : room[1];
+    const fx_unpacked unscaled = *codes;
+    const bool has_zero_point = s->has_zero_point, has_bias = t->bias.data, divides = t->divide;
     FOR_VECTORS(i, n_scales) {
         const vf32 scale = load_f32(s->scale + first + i);
-        const vf32 zero = s->has_zero_point ? load_f32(s->zero_point + first + i) : splat(0);
-        const vf32 bias = t->bias.data ? load_f32(s->bias + first + i) : splat(0);
-        const fx_unpacked u = rescaled(*codes, t->divide ? 1.0f / scale : scale, zero, bias);
+        const vf32 zero = has_zero_point ? load_f32(s->zero_point + first + i) : splat(0);
+        const vf32 bias = has_bias ? load_f32(s->bias + first + i) : splat(0);
+        const fx_unpacked u = rescaled(unscaled, divides ? 1.0f / scale : scale, zero, bias);
         store_f32(scales + i, u.scale), store_f32(offsets + i, u.offset);
     }
     if (run > 1) {
-        const int n_groups = FX_CEIL_DIV(n, FX_GROUP);
-        repeat(scales, run, s->phase / FX_GROUP, n_groups, panel->scale + group);
-        repeat(offsets, run, s->phase / FX_GROUP, n_groups, panel->offset + group);
+        const int n_entries = FX_CEIL_DIV(n, FX_GROUP) >> shift;
+        repeat(scales, run, s->phase / FX_GROUP >> shift, n_entries, to_scale);
+        repeat(offsets, run, s->phase / FX_GROUP >> shift, n_entries, to_offset);
     }
     panel->is_signed = codes->is_signed;
     s->index += n_passed, s->phase = phase;

@@ -35,17 +35,17 @@ FX_INLINE float round_block(const float *x, int8_t *codes) {
 }
 
 FX_INLINE void round_tile(const float *values, fx_int8_row x, int64_t first) {
-    for (int g = 0; g < FX_GROUPS; g += 2)
-        x.scale[first + g] = x.scale[first + g + 1] =
-            round_block(values + FX_GROUP * g, x.codes + FX_GROUP * (first + g));
-    for (int64_t g = first; g < first + FX_GROUPS; g += FX_LANES) {
-        vi32 quads[4];
-        for (int j = 0; j < 4; j++)
-            quads[j] = dot_quads(splat_u32(0x01010101), false,
-                                 load_u32(x.codes + FX_GROUP * g + 4 * FX_LANES * j));
-        const vi32 sums = sum_fours(quads);
-        store_u32(x.excess + g, (vu32)(sums * -128));
-        store_f32(x.sum + g, to_f32(sums) * load_f32(x.scale + g));
+    for (int64_t g = first; g < first + FX_GROUPS; g += 2, values += 2 * FX_GROUP)
+        x.scale[g] = x.scale[g + 1] = round_block(values, x.codes + FX_GROUP * g);
+    for (int64_t quad = 4 * first; quad < 4 * (first + FX_GROUPS); quad += FX_LANES) {
+        const vi32 sums =
+            dot_quads(splat_u32(0x01010101), false, load_u32(x.codes + 4 * quad), splat_u32(0));
+        store_u32(x.excess + quad, (vu32)(sums * -128));
+        store_f32(x.quad_sum + quad, to_f32(sums));
+    }
+    for (int64_t g = first; g < first + FX_GROUPS; g++) {
+        const float *sums = x.quad_sum + 4 * g;
+        x.sum[g] = ((sums[0] + sums[1]) + (sums[2] + sums[3])) * x.scale[g];
     }
 }
 
@@ -59,9 +59,11 @@ void FX_KERNEL(fx_lay_out_int8_row)(void *context, int64_t row) {
         fx_read_padded(&reader, values);
         round_tile(values, x, t * FX_GROUPS);
     }
-    const int64_t n_groups = FX_CEIL_DIV(job->x->cols, FX_GROUP);
+    const int64_t n_groups = fx_padded_groups(job->x->cols, 4 * FX_LANES);
     for (int64_t from = 0, to = n_groups; from < FX_GROUPS; from++, to++) {
         memcpy(x.codes + FX_GROUP * to, x.codes + FX_GROUP * from, FX_GROUP);
-        x.excess[to] = x.excess[from], x.scale[to] = x.scale[from], x.sum[to] = x.sum[from];
+        memcpy(x.excess + 4 * to, x.excess + 4 * from, 4 * sizeof *x.excess);
+        memcpy(x.quad_sum + 4 * to, x.quad_sum + 4 * from, 4 * sizeof *x.quad_sum);
+        x.scale[to] = x.scale[from], x.sum[to] = x.sum[from];
     }
 }

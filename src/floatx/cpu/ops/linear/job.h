@@ -25,17 +25,22 @@ typedef struct {
 } fx_linear_job;
 
 /* A row of x in 8 bits, with one scale for each 32 values as in ggml's Q8_0, but in float32 so that
- * large activations stay finite. Its last group is padded with zeros. Then it begins again, for a
- * tile, to meet the next row of a run of weights. */
+ * large activations stay finite. It is padded with zeros to fx_padded_groups. Then it begins again,
+ * for a tile, to meet the next row of a run of weights. */
 typedef struct {
     int8_t *codes;
-    /* For each group. */
-    int32_t *excess; /* see dot_groups */
-    float *scale;
-    float *sum; /* of the values that the codes stand for */
+    int32_t *excess; /* for each four codes; see dot_quads */
+    float *quad_sum; /* of those four */
+    float *scale;    /* for each group */
+    float *sum;      /* likewise, of the values that the codes stand for */
 } fx_int8_row;
 
-#define FX_INT8_TILE_BYTES (FX_TILE + 3 * 4 * FX_GROUPS)
+/* In a row of whole groups, and of whole vectors of that many values. */
+FX_INLINE int64_t fx_padded_groups(int64_t cols, int vector) {
+    return FX_CEIL_DIV(FX_CEIL_DIV(cols, vector) * vector, FX_GROUP);
+}
+
+#define FX_INT8_TILE_BYTES (3 * FX_TILE + 2 * 4 * FX_GROUPS)
 
 FX_INLINE float *fx_float32_x(const fx_linear_job *job, int64_t row) {
     return (float *)(job->laid_out + row * job->laid_out_row_bytes);
@@ -44,8 +49,9 @@ FX_INLINE float *fx_float32_x(const fx_linear_job *job, int64_t row) {
 FX_INLINE fx_int8_row fx_int8_x(const fx_linear_job *job, int64_t row) {
     const int64_t n_groups = (job->tiles_per_row + 1) * FX_GROUPS;
     int8_t *codes = (int8_t *)job->laid_out + row * job->laid_out_row_bytes;
-    float *numbers = (float *)(codes + n_groups * FX_GROUP);
-    return (fx_int8_row){codes, (int32_t *)numbers, numbers + n_groups, numbers + 2 * n_groups};
+    int32_t *excess = (int32_t *)(codes + n_groups * FX_GROUP);
+    float *quad_sum = (float *)(excess + 4 * n_groups), *scale = quad_sum + 4 * n_groups;
+    return (fx_int8_row){codes, excess, quad_sum, scale, scale + n_groups};
 }
 
 #endif
