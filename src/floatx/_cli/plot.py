@@ -31,8 +31,11 @@ def check(path: Path) -> None:
 def draw(result: Comparison, path: Path) -> None:
     from matplotlib import style
 
-    with style.context("default"):  # the user's own may send every name through TeX
-        _figure(result).savefig(path, dpi=120)
+    from floatx.checkpoint.files.publishing import replacing
+
+    # The user's own style may send every name through TeX.
+    with style.context("default"), replacing(path) as file:
+        _figure(result).savefig(file, format=path.suffix[1:].lower(), dpi=120)
 
 
 def _label(name: str) -> str:

@@ -9,6 +9,7 @@ from floatx._base.errors import FormatError
 
 from . import conventions
 from .conventions import saved
+from .conventions.gguf import interpret as interpret_gguf
 from .conventions.pool import Pool
 from .files import gguf, safetensors
 from .files.config import read_config
@@ -26,6 +27,8 @@ class Contents:
     metadata: dict[str, Any]
     """For GGUF, of undecoded fields."""
     is_gguf: bool = False
+    table: dict[str, Entry] = field(default_factory=dict)
+    """A GGUF file's tensors as it stores them."""
     config: dict[str, Any] | None = None
     dropped: list[str] = field(default_factory=list)
     """Stored tensors that have no part in the dense model."""
@@ -51,9 +54,10 @@ def read_contents(
     is_gguf = files[0].memory[:4] == gguf.MAGIC or files[0].path.suffix.lower() == ".gguf"
     if is_gguf and not source.whole_folder:
         model = gguf.read(files[0])
-        entries = by_name(model.entries)
+        table = by_name(model.entries)
+        entries, dropped = (table, []) if raw else interpret_gguf(table, model.fields)
         return Contents(
-            source, model.files, entries, model.fields, is_gguf=True, dropped=[*model.dropped]
+            source, model.files, entries, model.fields, is_gguf=True, table=table, dropped=dropped
         )
 
     headers = [safetensors.read(file) for file in files]

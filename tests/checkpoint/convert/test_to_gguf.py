@@ -75,6 +75,10 @@ def test_every_type(to, model, tensors, out):
         assert summary.errors[name] == pytest.approx(error, rel=1e-5)
     assert written.metadata["general.name"] == "tiny"
     assert summary.nbytes == out.stat().st_size
+    is_mainline = to.upper() in gguf.GGMLQuantizationType.__members__
+    assert [note.partition(";")[0] for note in summary.notes] == (
+        [] if is_mainline else [f"mainline llama.cpp cannot load {to}"]
+    )
 
 
 def test_defaults_and_fallbacks(model, tensors, out):

@@ -86,7 +86,7 @@ def test_custom_alignment(alignment, tmp_path):
     path = write_gguf(tmp_path / "a.gguf", TENSORS, lambda w: w.add_custom_alignment(alignment))
     assert_same_tensors(values(path), VALUES)
     fx.convert(path, tmp_path / "b.gguf", to="float32")
-    assert gguf.GGUFReader(tmp_path / "b.gguf").alignment == alignment
+    assert gguf.GGUFReader(tmp_path / "b.gguf").alignment == max(alignment, 32)
     assert_same_tensors(values(tmp_path / "b.gguf"), VALUES | {"half": HALF.astype("f4")})
 
 
@@ -144,11 +144,26 @@ def test_to_dense_gguf(model, tmp_path):
 
 
 @pytest.mark.parametrize("tensor", [(b"n" * 64, [1], 0, 0), (b"n", [1] * 5, 0, 0)])
-def test_what_llama_cpp_could_not_load_is_not_written(tensor, tmp_path):
+def test_a_note_on_what_llama_cpp_cannot_load(tensor, tmp_path):
     path = assembled(tmp_path / "m.gguf", [tensor], data=bytes(32))
-    with pytest.raises(ValueError, match="llama.cpp could not load"):
-        fx.convert(path, tmp_path / "out.gguf")
-    assert list(tmp_path.iterdir()) == [path]
+    (note,) = fx.convert(path, tmp_path / "out.gguf").notes
+    assert "not for llama.cpp" in note
+    assert_same_tensors(values(tmp_path / "out.gguf"), values(path))
+
+
+def test_q2_0_is_judged_by_the_whole_file(tmp_path):
+    """The first tensor has room for either size of group."""
+    tensors = [(b"a", [128], 42, 0), (b"b", [2048], 42, 64)]
+    assert list(fx.load(assembled(tmp_path / "m.gguf", tensors, data=bytes(64 + 576)))) == [
+        "a",
+        "b",
+    ]
+    for size, message in {
+        544: "'b' is Q2_0 with the older groups of 128",
+        500: "cut short",
+    }.items():
+        with pytest.raises(fx.FormatError, match=message):
+            fx.load(assembled(tmp_path / "m.gguf", tensors, data=bytes(64 + size)))
 
 
 def test_every_cut(model):

@@ -120,7 +120,7 @@ class Destination:
         self._withdraw([final for partial, final in found.items() if partial not in wanted])
         for path in list(self._own.iterdir()):
             if path.with_suffix(".partial") not in wanted:
-                path.unlink()
+                path.unlink(missing_ok=True)
 
     def _end(self) -> None:
         if self._is_intact():

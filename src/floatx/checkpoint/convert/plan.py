@@ -45,6 +45,12 @@ class Model(NamedTuple):
     checkpoint: Contents
     choices: Choices
 
+    @property
+    def dropped(self) -> list[str]:
+        """A GGUF weight that is copied takes along what a dense one would do without."""
+        written = {output.source.name for output in self.choices.outputs}
+        return [name for name in self.checkpoint.dropped if name not in written]
+
 
 class Plan(NamedTuple):
     destination: Path
@@ -89,7 +95,7 @@ class Plan(NamedTuple):
         return Summary(
             files={file.name: file.nbytes for file in self.files},
             tensors=dict(Counter((o.source.format, o.format) for o in outputs).most_common()),
-            dropped=tuple(p + name for p, model in models for name in model.checkpoint.dropped),
+            dropped=tuple(p + name for p, model in models for name in model.dropped),
             left_out=tuple(self.left_out),
             fallbacks={p + n: why for p, m in models for n, why in m.choices.fallbacks.items()},
             notes=tuple(self.notes),

@@ -10,6 +10,7 @@ from floatx._base.arrays import Array
 from floatx._base.dtypes import OUTPUTS, item_bytes
 from floatx._interop.output import Output
 from floatx._qarray.qarray import QArray, values_of
+from floatx._registry.formats import find_format
 from floatx.checkpoint.compare import Squares
 from floatx.checkpoint.files.finite import all_finite
 from floatx.checkpoint.files.stored import Entry, Header, Stored
@@ -71,8 +72,16 @@ class Decoded(OutputTensor):
             first += out.size
 
     def _refuse_overflow(self, piece: QArray, out: Array, first: int) -> None:
-        """NaN passes, and so does an infinity that was stored as such, as in a mask."""
+        """NaN passes, and so does an infinity that was stored as such, as in a mask. A block
+        of integer codes has either only from a bad scale."""
         exact = np.asarray(piece).reshape(-1)
+        has_blocks = find_format(self.source.format).scales == "inside"
+        if has_blocks and not self.source.is_verbatim and not (sound := np.isfinite(exact)).all():
+            i = int(sound.argmin())
+            raise self.source.data.error(
+                f"has a block with no usable scale: "
+                f"the value at {self.source.position(first + i)} is {exact[i]:g}"
+            )
         overflowed = np.isinf(out)
         if values_of(piece).format.scales in ("none", "beside") and piece.scale is None:
             overflowed &= np.isfinite(exact)

@@ -28,10 +28,11 @@ MAX_NESTING = 8
 MAX_NAME_BYTES = 65535
 MAX_ALIGNMENT = 1 << 24
 
-# What llama.cpp loads, and so the limits on what is written.
-_LOADABLE_NAME_BYTES, _LOADABLE_RANK = 63, 4
+_ALIGNMENT = 32
+"""The default, and the least that llama.cpp works with."""
+_Q2_0 = 42
 
-_UINT32, _STRING, _ARRAY = 4, 8, 9
+_UINT32, _INT32, _STRING, _ARRAY = 4, 5, 8, 9
 _NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _INTEGER_TYPES = {24: "int8", 25: "int16", 26: "int32", 27: "int64"}
 _TYPE_IDS = {f.name: number for number, f in BY_GGUF_TYPE.items()} | {
@@ -61,12 +62,15 @@ class Field(NamedTuple):
     def encoded(self) -> bytes:
         return self.file.memory[self.begin : self.end]
 
+    @property
+    def is_int32_array(self) -> bool:
+        return self.encoded().startswith(struct.pack("<II", _ARRAY, _INT32))
+
 
 class Model(NamedTuple):
     files: list[File]
     fields: dict[str, Field]
     entries: list[Entry]
-    dropped: tuple[str, ...] = ()
 
 
 def read(file: File) -> Model:
@@ -97,7 +101,12 @@ def read(file: File) -> Model:
 
 
 def alignment(fields: Mapping[str, Field]) -> int:
-    size = _integer(fields, "general.alignment", 32)
+    """Of a file that is written with this metadata."""
+    return max(_stated_alignment(fields), _ALIGNMENT)
+
+
+def _stated_alignment(fields: Mapping[str, Field]) -> int:
+    size = _integer(fields, "general.alignment", _ALIGNMENT)
     if not 0 < size <= MAX_ALIGNMENT or size & (size - 1):
         raise FormatError(
             f"{fields['general.alignment'].file.path}: general.alignment is {size}, "
@@ -112,6 +121,8 @@ def header(tensors: Iterable[Header], fields: Mapping[str, Field], file_type: st
     is_dense = file_type in OUTPUTS
     stale = ("split.", "general.file_type", *(() if is_dense else ("quantize.imatrix.",)))
     values = {key: field.encoded() for key, field in fields.items() if not key.startswith(stale)}
+    if "general.alignment" in values:
+        values["general.alignment"] = struct.pack("<II", _UINT32, step)
     if file_type in _FILE_TYPES:
         values["general.file_type"] = struct.pack("<II", _UINT32, _FILE_TYPES[file_type])
     if not is_dense:
@@ -119,11 +130,6 @@ def header(tensors: Iterable[Header], fields: Mapping[str, Field], file_type: st
     table, offset = [], 0
     for tensor in tensors:
         sizes = tensor.shape[::-1]
-        if len(tensor.name.encode()) > _LOADABLE_NAME_BYTES or len(sizes) > _LOADABLE_RANK:
-            raise ValueError(
-                f"llama.cpp could not load {brief(tensor.name)} of shape {tensor.shape}: it takes "
-                f"names of up to {_LOADABLE_NAME_BYTES} bytes and up to {_LOADABLE_RANK} axes"
-            )
         place = struct.pack(
             f"<I{len(sizes)}QIQ", len(sizes), *sizes, _TYPE_IDS[tensor.dtype], offset
         )
@@ -243,7 +249,7 @@ def _read_part(file: File) -> Model:
             raise cursor.error("occurs twice")
         cursor.value(cursor.number("I"), keep=False)
         fields[key] = Field(file, begin, cursor.position)
-    return Model([file], fields, _read_tensors(cursor, n_tensors, alignment(fields)))
+    return Model([file], fields, _read_tensors(cursor, n_tensors, _stated_alignment(fields)))
 
 
 def _read_tensors(cursor: _Cursor, count: int, step: int) -> list[Entry]:
@@ -266,10 +272,12 @@ def _read_tensors(cursor: _Cursor, count: int, step: int) -> list[Entry]:
     start = cursor.position + -cursor.position % step
     offsets = sorted({offset for offset, _, _ in table.values()})
     room = {a: max(b - a, 0) for a, b in pairwise([*offsets, file.size - start])}
-    entries = [
-        _entry(Stored(name, "uint8", tuple(sizes[::-1]), file, start + offset, room[offset]), kind)
+    spans = [
+        (Stored(name, "uint8", tuple(sizes[::-1]), file, start + offset, room[offset]), kind)
         for name, (offset, kind, sizes) in table.items()
     ]
+    _refuse_early_q2_0([span for span, kind in spans if kind == _Q2_0], step)
+    entries = [_entry(span, kind) for span, kind in spans]
     end = start
     for data in sorted((entry.data for entry in entries), key=lambda d: (d.offset, d.nbytes)):
         if data.offset < end and data.nbytes:
@@ -279,6 +287,19 @@ def _read_tensors(cursor: _Cursor, count: int, step: int) -> list[Entry]:
         end = max(end, data.offset + data.nbytes)
         file.require_size(end, f"the tensor {brief(data.name)}")
     return entries
+
+
+def _refuse_early_q2_0(spans: list[Stored], step: int) -> None:
+    """PrismML's first ternary models gave Q2_0's number to blocks of 128 values in 34 bytes. Only
+    the offsets tell, and such a file would seem damaged."""
+    sizes = [(span.nbytes, math.prod(span.shape)) for span in spans]
+    if all(0 <= room - n // 128 * 34 < step and not n % 128 for room, n in sizes):
+        for span, (room, n) in zip(spans, sizes, strict=True):
+            if room < n // 64 * 18:
+                raise span.error(
+                    "is Q2_0 with the older groups of 128 values, not 64, which floatx does not "
+                    "read. The file is not damaged; look for one with g64 in its name"
+                )
 
 
 def _entry(span: Stored, kind: int) -> Entry:

@@ -164,7 +164,7 @@ class Entry(NamedTuple):
     data: Stored
     options: dict[str, Any] | None = None
     """What describes a quantised tensor, with a `Stored` or `Derived` for each array; None if the
-    tensor is `data` itself. An option "data" takes the place of that."""
+    tensor is `data` itself. Options "data" and "format" take the place of those."""
     fault: str | None = None
     """Why the tensor, though listed, cannot be read."""
     is_stack: bool = False
@@ -212,12 +212,12 @@ class Entry(NamedTuple):
         """As `build`, which also reads the scales."""
         if self.options is None:
             return self.data.array()
-        given = {"data": self.data, "shape": self.shape, **self.options}
+        given = {"data": self.data, "format": self.format, "shape": self.shape, **self.options}
         try:
             options = {
                 k: o.array() if isinstance(o, (Stored, Derived)) else o for k, o in given.items()
             }
-            return wrap(rebuild(format=self.format, **options))
+            return wrap(rebuild(**options))
         except FormatError:
             raise
         except (TypeError, ValueError, OverflowError) as error:

@@ -44,7 +44,8 @@ def choose(
         raise ValueError("an importance matrix is for encoding to GGUF types")
 
     if container == ".gguf":
-        choices = gguf.choose(request, None if imatrix is None else read_imatrix(imatrix))
+        importance = None if imatrix is None else read_imatrix(imatrix)
+        choices = gguf.choose(request, checkpoint.table, importance)
     else:
         choices = hugging_face.choose(request, checkpoint.config or {})
     if request.to not in OUTPUTS and not any(o.format in _ENCODED for o in choices.outputs):
