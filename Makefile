@@ -23,7 +23,7 @@ lint: .venv/floatx .venv/group-lint
 	$(BIN)/mypy
 
 # SUITES=gguf runs one suite.
-bench: .venv/floatx .venv/group-test $(GGML)/bin
+bench: .venv/floatx .venv/group-test .venv/group-bench $(GGML)/bin
 	FLOATX_BENCH_GGML=$(GGML)/bin $(BIN)/python -m benchmarks $(SUITES) \
 	    --json build/benchmarks.json --chart docs/speed.svg
 

@@ -33,6 +33,7 @@ enum {
     FX_ROTATED = 2,        /* it holds rotated values, so a product may rotate x instead */
     FX_CODEBOOK = 4,       /* its levels come with the tensor */
     FX_FP8 = 8,
+    FX_SCALES_OF_16 = 16, /* a block's scales may change every 16 values, and not only every 32 */
 };
 
 // clang-format off
@@ -42,50 +43,50 @@ enum {
     X(bfloat16,         dense,        1,   2, 0,  30, NONE,   NEITHER, 0) \
     X(float64,          dense,        1,   8, 0,  28, NONE,   NEITHER, 0)
 
-#define FX_GGUF_FORMATS(X)                                                                \
-    X(q4_0,             gguf,        32,  18, 0,   2, INSIDE, CPU,     FX_INTEGER_LEVELS) \
-    X(q4_1,             gguf,        32,  20, 0,   3, INSIDE, CPU,     FX_INTEGER_LEVELS) \
-    X(q5_0,             gguf,        32,  22, 0,   6, INSIDE, CPU,     FX_INTEGER_LEVELS) \
-    X(q5_1,             gguf,        32,  24, 0,   7, INSIDE, CPU,     FX_INTEGER_LEVELS) \
-    X(q8_0,             gguf,        32,  34, 0,   8, INSIDE, CPU,     FX_INTEGER_LEVELS) \
-    X(q8_1,             gguf,        32,  36, 0,   9, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(q2_k,             gguf,       256,  84, 0,  10, INSIDE, CPU,     FX_INTEGER_LEVELS) \
-    X(q3_k,             gguf,       256, 110, 0,  11, INSIDE, CPU,     FX_INTEGER_LEVELS) \
-    X(q4_k,             gguf,       256, 144, 0,  12, INSIDE, CPU,     FX_INTEGER_LEVELS) \
-    X(q5_k,             gguf,       256, 176, 0,  13, INSIDE, CPU,     FX_INTEGER_LEVELS) \
-    X(q6_k,             gguf,       256, 210, 0,  14, INSIDE, CPU,     FX_INTEGER_LEVELS) \
-    X(q8_k,             gguf,       256, 292, 0,  15, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(iq2_xxs,          gguf,       256,  66, 0,  16, INSIDE, CPU,     FX_INTEGER_LEVELS) \
-    X(iq2_xs,           gguf,       256,  74, 0,  17, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(iq3_xxs,          gguf,       256,  98, 0,  18, INSIDE, CPU,     FX_INTEGER_LEVELS) \
-    X(iq1_s,            gguf,       256,  50, 0,  19, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(iq4_nl,           gguf,        32,  18, 0,  20, INSIDE, CPU,     FX_INTEGER_LEVELS) \
-    X(iq3_s,            gguf,       256, 110, 0,  21, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(iq2_s,            gguf,       256,  82, 0,  22, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(iq4_xs,           gguf,       256, 136, 0,  23, INSIDE, CPU,     FX_INTEGER_LEVELS) \
-    X(iq1_m,            gguf,       256,  56, 0,  29, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(tq1_0,            gguf,       256,  54, 0,  34, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(tq2_0,            gguf,       256,  66, 0,  35, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(gguf_mxfp4,       gguf,        32,  17, 0,  39, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(gguf_nvfp4,       gguf,        64,  36, 0,  40, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(q1_0,             gguf,       128,  18, 0,  41, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(q2_0,             gguf,        64,  18, 0,  42, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(q6_0,             gguf,        32,  26, 0, 133, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(iq2_k,            gguf,       256,  76, 0, 137, INSIDE, CPU,     FX_INTEGER_LEVELS) \
-    X(iq3_k,            gguf,       256, 110, 0, 138, INSIDE, CPU,     FX_INTEGER_LEVELS) \
-    X(iq4_k,            gguf,       256, 144, 0, 139, INSIDE, CPU,     FX_INTEGER_LEVELS) \
-    X(iq5_k,            gguf,       256, 176, 0, 140, INSIDE, CPU,     FX_INTEGER_LEVELS) \
-    X(iq6_k,            gguf,       256, 212, 0, 141, INSIDE, CPU,     0)                 \
-    X(iq4_ks,           gguf,       256, 136, 4, 144, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(iq2_ks,           gguf,       256,  70, 2, 145, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(iq4_kss,          gguf,       256, 128, 4, 146, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(iq5_ks,           gguf,       256, 168, 4, 152, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(iq2_kt,           gguf,       256,  68, 4, 153, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(iq3_kt,           gguf,       256, 100, 4, 154, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(iq4_kt,           gguf,       256, 128, 4, 155, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(iq3_ks,           gguf,       256, 102, 2, 156, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(iq2_kl,           gguf,       256,  86, 2, 157, INSIDE, NEITHER, FX_INTEGER_LEVELS) \
-    X(iq1_kt,           gguf,       256,  56, 4, 158, INSIDE, NEITHER, FX_INTEGER_LEVELS)
+#define FX_GGUF_FORMATS(X)                                                                      \
+    X(q4_0,       gguf,  32,  18, 0,   2, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
+    X(q4_1,       gguf,  32,  20, 0,   3, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
+    X(q5_0,       gguf,  32,  22, 0,   6, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
+    X(q5_1,       gguf,  32,  24, 0,   7, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
+    X(q8_0,       gguf,  32,  34, 0,   8, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
+    X(q8_1,       gguf,  32,  36, 0,   9, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(q2_k,       gguf, 256,  84, 0,  10, INSIDE, CPU,     FX_INTEGER_LEVELS | FX_SCALES_OF_16) \
+    X(q3_k,       gguf, 256, 110, 0,  11, INSIDE, CPU,     FX_INTEGER_LEVELS | FX_SCALES_OF_16) \
+    X(q4_k,       gguf, 256, 144, 0,  12, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
+    X(q5_k,       gguf, 256, 176, 0,  13, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
+    X(q6_k,       gguf, 256, 210, 0,  14, INSIDE, CPU,     FX_INTEGER_LEVELS | FX_SCALES_OF_16) \
+    X(q8_k,       gguf, 256, 292, 0,  15, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(iq2_xxs,    gguf, 256,  66, 0,  16, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
+    X(iq2_xs,     gguf, 256,  74, 0,  17, INSIDE, NEITHER, FX_INTEGER_LEVELS | FX_SCALES_OF_16) \
+    X(iq3_xxs,    gguf, 256,  98, 0,  18, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
+    X(iq1_s,      gguf, 256,  50, 0,  19, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(iq4_nl,     gguf,  32,  18, 0,  20, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
+    X(iq3_s,      gguf, 256, 110, 0,  21, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(iq2_s,      gguf, 256,  82, 0,  22, INSIDE, NEITHER, FX_INTEGER_LEVELS | FX_SCALES_OF_16) \
+    X(iq4_xs,     gguf, 256, 136, 0,  23, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
+    X(iq1_m,      gguf, 256,  56, 0,  29, INSIDE, NEITHER, FX_INTEGER_LEVELS | FX_SCALES_OF_16) \
+    X(tq1_0,      gguf, 256,  54, 0,  34, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(tq2_0,      gguf, 256,  66, 0,  35, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(gguf_mxfp4, gguf,  32,  17, 0,  39, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(gguf_nvfp4, gguf,  64,  36, 0,  40, INSIDE, NEITHER, FX_INTEGER_LEVELS | FX_SCALES_OF_16) \
+    X(q1_0,       gguf, 128,  18, 0,  41, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(q2_0,       gguf,  64,  18, 0,  42, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(q6_0,       gguf,  32,  26, 0, 133, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(iq2_k,      gguf, 256,  76, 0, 137, INSIDE, CPU,     FX_INTEGER_LEVELS | FX_SCALES_OF_16) \
+    X(iq3_k,      gguf, 256, 110, 0, 138, INSIDE, CPU,     FX_INTEGER_LEVELS | FX_SCALES_OF_16) \
+    X(iq4_k,      gguf, 256, 144, 0, 139, INSIDE, CPU,     FX_INTEGER_LEVELS | FX_SCALES_OF_16) \
+    X(iq5_k,      gguf, 256, 176, 0, 140, INSIDE, CPU,     FX_INTEGER_LEVELS | FX_SCALES_OF_16) \
+    X(iq6_k,      gguf, 256, 212, 0, 141, INSIDE, CPU,     0)                                   \
+    X(iq4_ks,     gguf, 256, 136, 4, 144, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(iq2_ks,     gguf, 256,  70, 2, 145, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(iq4_kss,    gguf, 256, 128, 4, 146, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(iq5_ks,     gguf, 256, 168, 4, 152, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(iq2_kt,     gguf, 256,  68, 4, 153, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(iq3_kt,     gguf, 256, 100, 4, 154, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(iq4_kt,     gguf, 256, 128, 4, 155, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(iq3_ks,     gguf, 256, 102, 2, 156, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(iq2_kl,     gguf, 256,  86, 2, 157, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(iq1_kt,     gguf, 256,  56, 4, 158, INSIDE, NEITHER, FX_INTEGER_LEVELS)
 
 #define FX_ELEMENT_FORMATS(X)                                                             \
     X(float8_e4m3fn,    element,      1,   1, 0,  -1, BESIDE, BOTH,    FX_FP8)            \

@@ -9,7 +9,8 @@ from ._base.version import __version__ as __version__
 from ._interop.runtime import CpuInfo, cpu_info
 from ._ops.decode import dequantize, get_rows
 from ._ops.embedding_bag.verb import embedding_bag
-from ._ops.linear import linear
+from ._ops.linear.topk import topk
+from ._ops.linear.verb import linear
 from ._ops.quantize.verb import quantize
 from ._ops.repack import repack
 from ._ops.set_rows.verb import set_rows
@@ -63,5 +64,6 @@ __all__ = [
     "save",
     "set_rows",
     "tcq",
+    "topk",
     "zeros",
 ]

@@ -56,6 +56,21 @@ def test_the_system_must_save_the_registers(xcr0, best):
     assert chosen(cpu(xcr0=xcr0)) == best
 
 
+@pytest.mark.parametrize(
+    ("leaf7", "leaf7_ecx", "leaf7_1_eax", "isas"),
+    [
+        (LEAF7, 1 << 11, 0, {"avx512"}),  # Ice Lake
+        (LEAF7, 1 << 11, 1 << 4, {"avx2", "avx512"}),  # Zen 5
+        (AVX2, 0, 1 << 4, {"avx2"}),  # Alder Lake
+        (AVX2, 1 << 11, 0, set()),
+        (0, 1 << 11, 1 << 4, set()),
+    ],
+)
+def test_a_dot_product_needs_its_isa(leaf7, leaf7_ecx, leaf7_1_eax, isas):
+    found = _cpu.describe_x86(INTEL, ICE_LAKE, LEAF1, leaf7, 0xE7, leaf7_ecx, leaf7_1_eax)
+    assert {isa for i, isa in enumerate(_cpu.ISAS) if found["dot_products"] >> i & 1} == isas
+
+
 def test_the_zen5_quirk_is_narrow():
     turin = cpu(AMD, TURIN)
     assert chosen(turin) == chosen(turin, "float8_e5m2") == "avx2"

@@ -65,7 +65,7 @@ def test_products_in_activation_order(isa, activations, n_rows, rng):
     expected = x.astype(np.float64) @ case.expected.T
     actual = fx.linear(x, fx.repack(case.q), activations=activations)
     error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
-    assert 1e-3 < error < 0.012 if activations == "int8" and n_rows < 192 else error < 1e-5
+    assert 1e-3 < error < 0.012 if activations == "int8" else error < 1e-5
 
 
 def test_unequal_groups_keep_their_columns(rng):

@@ -42,7 +42,7 @@ class Bags(NamedTuple):
 
 
 class Backend(Protocol):
-    LINEAR_PANEL_ROWS: tuple[int, int]
+    LINEAR_PANEL_ROWS: tuple[float, float]
     """From this many rows of x, BLAS on decoded panels wins: in float32, and with int8."""
 
     def Tensor(self, layout: Layout) -> Handle: ...

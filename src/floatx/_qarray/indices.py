@@ -22,7 +22,7 @@ def as_integers(data: Array, value: Any, name: str) -> Array:
     return array if on_host(array) else contiguous(array)
 
 
-def check_range(indices: Array, n_rows: int) -> None:
+def check_range(indices: Array, n_rows: int, name: str = "indices", things: str = "rows") -> None:
     """Raises IndexError for the first index that names no row. Negative ones do not wrap."""
     if not indices.size:
         return
@@ -32,8 +32,8 @@ def check_range(indices: Array, n_rows: int) -> None:
         first = int(((indices < 0) | (indices >= n_rows)).argmax())
         position = ", ".join(map(str, np.unravel_index(first, indices.shape))) or "()"
         raise IndexError(
-            f"indices[{position}] is {int(indices.reshape(-1)[first])}, "
-            f"out of range for {n_rows} rows"
+            f"{name}[{position}] is {int(indices.reshape(-1)[first])}, "
+            f"out of range for {n_rows} {things}"
         )
 
 

@@ -41,6 +41,7 @@ class Values:
 
     __slots__ = (
         "_handles",
+        "_matrices",
         "adjustments",
         "codebook",
         "data",
@@ -72,6 +73,7 @@ class Values:
         self.parts: Parts | None = None
         self.adjustments: Adjustments | None = None
         self._handles: dict[tuple[bool, bool], Handle] = {}
+        self._matrices: dict[int, Values] = {}
 
     def options(self) -> dict[str, Any]:
         """What `rebuild` needs to make these values, besides `data` and `format`."""
@@ -186,6 +188,12 @@ class Values:
             return self.viewing(self.data, shape, None, self.parts.squeeze(axis), adjustments)
         scales = self.scales and self.scales.squeeze(axis)
         return self.viewing(self.data.squeeze(axis), shape, scales, None, adjustments)
+
+    def matrix(self, number: int) -> "Values":
+        """`self[number]`, which is kept with its handle. Unlike a slice, it copies no scale."""
+        if number not in self._matrices:
+            self._matrices[number] = self[number]
+        return self._matrices[number]
 
     def gathered(self, rows: Array) -> "Values":
         """A matrix with copies of the rows of those flat numbers. Not for `parts`."""

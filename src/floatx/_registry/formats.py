@@ -12,7 +12,7 @@ FORMAT_IDS = {row["name"]: i for i, row in enumerate(table.FORMATS)}
 SCALE_RULES = table.SCALE_RULES
 """The dtype of each rule's scales, in the order of fx_scale_rule."""
 
-_READING_VERBS = ("dequantize", "get_rows", "embedding_bag", "linear", "repack")
+_READING_VERBS = ("dequantize", "get_rows", "embedding_bag", "linear", "topk", "repack")
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,11 @@ import pytest
 
 import floatx as fx
 from floatx import _cpu
+from floatx._qarray.qarray import wrap
+from floatx._qarray.values import rebuild
 from floatx._registry.formats import REGISTRY
 from oracles import sample, whole_blocks
+from oracles.checkpoint import stream
 from oracles.element import SCHEMES
 from support import DATA, EMULATED, assert_same_bits, guarded
 
@@ -18,7 +21,7 @@ GGUF = [name for name, format in REGISTRY.items() if format.family == "gguf"]
 INTEGERS = [name for name, format in REGISTRY.items() if format.has_integer_levels]
 AVAILABLE = fx.cpu_info().available
 # One row, a few, more than one batch, and for float32, panels.
-BATCHES = (1, 3) if EMULATED else (1, 3, 17, 130)
+BATCHES = (1, 3) if EMULATED else (1, 2, 17, 130)
 
 
 @pytest.fixture(params=[*AVAILABLE[-1 if EMULATED else 0 :], "without dot product"])
@@ -26,7 +29,7 @@ def int8_isa(request):
     """Each ISA, and the best one again as on a CPU that lacks VNNI or SDOT."""
     if request.param in AVAILABLE:
         _cpu.force_isa(request.param)
-    elif _cpu.host()["dot_product"]:
+    elif _cpu.host()["dot_products"]:
         _cpu.disable_dot_product()
     else:
         pytest.skip("this CPU has no dot-product instruction, so those kernels were not run")
@@ -113,6 +116,50 @@ def test_int8_adds_no_error_of_its_own(int8_isa, name, rng):
         assert_int8_product(*weights(name, 37, whole_blocks(name, cols), rng, **variant), rng)
 
 
+@pytest.mark.parametrize("name", ["q4_k", "q6_k", "iq4_ks", "mxfp4", "rowwise2", "packed_int"])
+def test_int8_over_several_strips_passes_and_batches(int8_isa, name, rng):
+    variant = {"group_size": 128} if name == "packed_int" else {}
+    for rows, cols, batch in [(70, 1280, 5)] if EMULATED else [(150, 2304, 9), (33, 256, 700)]:
+        assert_int8_product(*weights(name, rows, cols, rng, **variant), rng, (1, batch))
+
+
+@pytest.mark.parametrize("bits", [3, 4, 8])
+@pytest.mark.parametrize(("cols", "size"), [(64, 32), (256, 256), (768, 48), (4608, 128)])
+def test_int8_on_runs_of_packed_rows(isa, bits, cols, size, rng):
+    q, dense = weights("packed_int", 23 if EMULATED else 90, cols, rng, bits=bits, group_size=size)
+    assert_int8_product(q[3:], dense[3:], rng, (1,))
+
+
+def test_a_batch_s_result_does_not_depend_on_other_rows(isa, rng):
+    """Which kernel takes a strip depends on the levels that it holds."""
+    codes = rng.integers(-60, 60, (100, 320), np.int8)
+    codes[70] = -128
+    q, x = fx.QArray(codes, "int8", scale=0.1), rng.normal(size=(9, 320)).astype(np.float32)
+    whole = fx.linear(x, q, activations="int8")
+    assert_same_bits(fx.linear(x[2:7], q[11:70], activations="int8"), whole[2:7, 11:70])
+
+
+@pytest.mark.parametrize("largest", [15, 16, 63, 64, 127])
+def test_no_range_of_levels_saturates(int8_isa, largest):
+    x = np.float32([[127] * 256, [-127] * 256, [127, -127] * 128])
+    codes = np.full((3, 256), largest)
+    for q in (
+        fx.QArray(codes.astype(np.int8), "int8"),
+        fx.QArray((-1 - codes).astype(np.int8), "int8"),
+        wrap(
+            rebuild(
+                stream(codes, 7),
+                "packed_int",
+                shape=codes.shape,
+                bits=7,
+                group_size=256,
+                scale=np.ones((3, 1), np.float32),
+            )
+        ),
+    ):
+        np.testing.assert_array_equal(fx.linear(x, q, activations="int8"), x @ np.asarray(q).T)
+
+
 @pytest.mark.parametrize("biased", [False, True])
 @pytest.mark.parametrize("bits", range(1, 9))
 def test_int8_on_packed_integers_of_every_width(int8_isa, bits, biased, rng):
@@ -167,8 +214,9 @@ def test_a_row_does_not_depend_on_its_neighbours(isa, name, activations, rng):
 def test_a_non_finite_row_spoils_no_other(isa, name, cols, activations):
     data = fx.quantize(np.ones((40, cols), np.float32), name).data
     data[17] = 0xFF
-    y = fx.linear(np.ones(cols, np.float32), fx.QArray(data, name), activations=activations)
-    assert np.flatnonzero(~np.isfinite(y)).tolist() == [17]
+    for n_rows in (1, 4):
+        y = fx.linear(np.ones((n_rows, cols)), fx.QArray(data, name), activations=activations)
+        assert np.flatnonzero(~np.isfinite(y).all(axis=0)).tolist() == [17]
 
 
 @pytest.mark.parametrize("name", GGUF)

@@ -10,6 +10,7 @@ from oracles import sample, whole_blocks
 from support import assert_same_bits, guarded, rounded
 
 NAMES = ["q4_0", "q8_1", "q1_0", "gguf_nvfp4", "tcq2", "bfloat16", "mxfp8", "nvfp4", "rowwise4"]
+NAMES += ["packed_int"]
 
 
 @given(
@@ -21,7 +22,10 @@ NAMES = ["q4_0", "q8_1", "q1_0", "gguf_nvfp4", "tcq2", "bfloat16", "mxfp8", "nvf
 )
 def test_any_view_of_any_width(isa, name, cols, key, side, seed):
     rng = np.random.default_rng(seed)
-    case = sample(name, 90, whole_blocks(name, cols), rng)
+    if name == "packed_int":
+        case = sample(name, 90, -(-cols // 32) * 32, rng, bits=1 + seed % 8, group_size=32)
+    else:
+        case = sample(name, 90, whole_blocks(name, cols), rng)
     q, expected = case.build(lambda array: guarded(array, side))[key], case.expected[key]
     assert_same_bits(fx.dequantize(q), expected)
     if len(q):

@@ -4,7 +4,7 @@ import pytest
 from devices import IS_EMULATED, SOME_FORMATS, assert_same, builder, gpu, host
 
 import floatx as fx
-from floatx._ops import linear as _linear
+from floatx._ops.linear import product
 from floatx._registry.formats import REGISTRY
 from oracles import sample, whole_blocks
 from support import DATA
@@ -124,7 +124,7 @@ def test_repack(name, variant, rng):
 
 @pytest.mark.parametrize("name", SOME_FORMATS)
 def test_panels(name, monkeypatch, rng):
-    monkeypatch.setattr(_linear, "_PANEL_BYTES", 2048)
+    monkeypatch.setattr(product, "_PANEL_BYTES", 2048)
     q = weights(name, 256, rng)
     for dtype in (np.float32, ml_dtypes.bfloat16):
         x = rng.normal(size=(2, 20, 256)).astype(dtype)
@@ -143,3 +143,17 @@ def test_empty():
     for x_shape, q_shape in (((0, 8), (3, 8)), ((2, 0), (3, 0)), ((2, 8), (0, 8))):
         x, q = np.ones(x_shape, np.float32), fx.QArray(np.ones(q_shape, np.int8), "int8")
         assert_same(fx.linear(gpu(x), q.to("cuda")), fx.linear(x, q))
+
+
+def test_experts_and_topk(rng):
+    stack = fx.quantize(rng.normal(size=(3, 300, 64)).astype(np.float32), "q4_0")
+    x, bias = (rng.normal(size=shape).astype(np.float32) for shape in ((2, 64), (3, 300)))
+    chosen, there = np.array([[2, 0], [2, 1]]), stack.to("cuda")
+    actual = fx.linear(gpu(x), there, gpu(bias), experts=gpu(chosen))
+    np.testing.assert_allclose(actual.get(), fx.linear(x, stack, bias, experts=chosen), atol=1e-4)
+    with pytest.raises(IndexError, match=r"experts\[0, 0\] is 3"):
+        fx.linear(gpu(x), there, experts=gpu(chosen + 1))
+
+    (scores, rows), expected = fx.topk(gpu(x), there[1], 7), fx.topk(x, stack[1], 7)
+    np.testing.assert_allclose(scores.get(), expected[0], atol=1e-4)
+    np.testing.assert_array_equal(rows.get(), expected[1])

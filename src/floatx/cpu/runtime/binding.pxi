@@ -7,14 +7,14 @@ cdef extern from "runtime/cpu.h" nogil:
 
     ctypedef struct fx_cpuid:
         char vendor[13]
-        uint32_t leaf1_eax, leaf1_ecx, leaf7_ebx, leaf7_ecx
+        uint32_t leaf1_eax, leaf1_ecx, leaf7_ebx, leaf7_ecx, leaf7_1_eax
         uint64_t xcr0
 
     ctypedef struct fx_cpu:
         char vendor[13]
         int family, model
-        unsigned isas
-        bint dot_product, fp8_to_bf16_prefers_avx2
+        unsigned isas, dot_products
+        bint fp8_to_bf16_prefers_avx2
 
     fx_cpu fx_host
 
@@ -53,12 +53,12 @@ def active_decode_isa(str format, str dtype):
     return ISAS[fx_active_decode_isa(FORMAT_IDS[format], FORMAT_IDS[dtype])]
 
 
-def describe_x86(bytes vendor, leaf1_eax, leaf1_ecx, leaf7_ebx, xcr0):
+def describe_x86(bytes vendor, leaf1_eax, leaf1_ecx, leaf7_ebx, xcr0, leaf7_ecx=0, leaf7_1_eax=0):
     """What floatx would make of a CPU with these registers."""
     cdef fx_cpuid cpuid
     strncpy(cpuid.vendor, vendor[:12], sizeof(cpuid.vendor))
     cpuid.leaf1_eax, cpuid.leaf1_ecx, cpuid.xcr0 = leaf1_eax, leaf1_ecx, xcr0
-    cpuid.leaf7_ebx, cpuid.leaf7_ecx = leaf7_ebx, 0
+    cpuid.leaf7_ebx, cpuid.leaf7_ecx, cpuid.leaf7_1_eax = leaf7_ebx, leaf7_ecx, leaf7_1_eax
     return fx_describe_x86(&cpuid)
 
 
@@ -72,7 +72,7 @@ def choose_decode_isa(dict description, forced, str format, str dtype):
 
 def disable_dot_product():
     """For tests: makes this CPU act as one without VNNI or SDOT, until enable_dot_product."""
-    fx_host.dot_product = False
+    fx_host.dot_products = 0
 
 
 def enable_dot_product():

@@ -18,15 +18,15 @@ typedef enum {
 /* The registers of cpuid and xgetbv that matter here. */
 typedef struct {
     char vendor[13];
-    uint32_t leaf1_eax, leaf1_ecx, leaf7_ebx, leaf7_ecx;
+    uint32_t leaf1_eax, leaf1_ecx, leaf7_ebx, leaf7_ecx, leaf7_1_eax;
     uint64_t xcr0;
 } fx_cpuid;
 
 typedef struct {
     char vendor[13];
     int family, model;
-    unsigned isas;    /* bit i: ISA i is there, and the operating system saves its registers */
-    bool dot_product; /* the best ISA has its byte dot product: AVX512-VNNI, or Arm's SDOT */
+    unsigned isas;         /* bit i: ISA i is there, and the operating system saves its registers */
+    unsigned dot_products; /* bit i: with its byte dot product: AVX-VNNI, AVX512-VNNI or SDOT */
     bool fp8_to_bf16_prefers_avx2;
 } fx_cpu;
 
@@ -42,6 +42,7 @@ void fx_init(void);
 /* Makes every kernel use one ISA, which the host must have, whatever the quirks. */
 void fx_force_isa(fx_isa isa);
 fx_isa fx_active_isa(void);
+static inline bool fx_has_dot_product(fx_isa isa) { return fx_host.dot_products >> isa & 1; }
 fx_isa fx_active_decode_isa(fx_format format, fx_format dtype);
 
 #endif

@@ -13,9 +13,10 @@ enum {
     LEAF1_AVX = 1 << 28,
     LEAF1_F16C = 1 << 29,
     LEAF7_AVX2 = 1 << 5,
-    LEAF7_VNNI = 1 << 11, /* in ecx */
-    XCR0_YMM = 0x06,      /* the operating system saves XMM and YMM */
-    XCR0_ZMM = 0xE0,      /* and the masks, and both parts of ZMM */
+    LEAF7_VNNI = 1 << 11,  /* in ecx */
+    LEAF7_1_VNNI = 1 << 4, /* in eax: AVX-VNNI */
+    XCR0_YMM = 0x06,       /* the operating system saves XMM and YMM */
+    XCR0_ZMM = 0xE0,       /* and the masks, and both parts of ZMM */
 };
 static const uint32_t LEAF7_AVX512 = 1u << 16 | 1u << 17 | 1u << 30 | 1u << 31; /* F, DQ, BW, VL */
 
@@ -33,7 +34,8 @@ fx_cpu fx_describe_x86(const fx_cpuid *id) {
                       has_all(id->leaf7_ebx, LEAF7_AVX2) && has_all(id->xcr0, XCR0_YMM);
     const bool avx512 = avx2 && has_all(id->leaf7_ebx, LEAF7_AVX512) && has_all(id->xcr0, XCR0_ZMM);
     cpu.isas |= (unsigned)avx2 << FX_ISA_AVX2 | (unsigned)avx512 << FX_ISA_AVX512;
-    cpu.dot_product = avx512 && has_all(id->leaf7_ecx, LEAF7_VNNI);
+    cpu.dot_products = cpu.isas & (has_all(id->leaf7_1_eax, LEAF7_1_VNNI) << FX_ISA_AVX2 |
+                                   has_all(id->leaf7_ecx, LEAF7_VNNI) << FX_ISA_AVX512);
 
     /* Zen 5 EPYC. Inherited from GPTQModel, whose wide gathers lost to its narrow ones there. Our
      * kernels have no gathers, and on that chip run at 13.6 G values/s with it and 16.5 without. */
@@ -46,11 +48,12 @@ fx_cpu fx_describe_x86(const fx_cpuid *id) {
 
 static fx_cpu detect(void) {
     fx_cpuid id = {0};
-    unsigned unused, vendor[3] = {0};
+    unsigned unused, last_subleaf = 0, vendor[3] = {0};
     __get_cpuid(0, &unused, &vendor[0], &vendor[2], &vendor[1]);
     memcpy(id.vendor, vendor, sizeof vendor);
     __get_cpuid(1, &id.leaf1_eax, &unused, &id.leaf1_ecx, &unused);
-    __get_cpuid_count(7, 0, &unused, &id.leaf7_ebx, &id.leaf7_ecx, &unused);
+    __get_cpuid_count(7, 0, &last_subleaf, &id.leaf7_ebx, &id.leaf7_ecx, &unused);
+    if (last_subleaf) __get_cpuid_count(7, 1, &id.leaf7_1_eax, &unused, &unused, &unused);
     if (id.leaf1_ecx & LEAF1_OSXSAVE) {
         uint32_t low, high;
         __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
@@ -64,9 +67,9 @@ static fx_cpu detect(void) {
 static fx_cpu detect(void) {
     fx_cpu cpu = {.vendor = "aarch64", .isas = 1 << FX_ISA_SCALAR | 1 << FX_ISA_NEON};
 #if defined(__ARM_FEATURE_DOTPROD) /* the baseline on macOS */
-    cpu.dot_product = true;
+    cpu.dot_products = 1 << FX_ISA_NEON;
 #elif defined(__linux__)
-    cpu.dot_product = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+    if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) cpu.dot_products = 1 << FX_ISA_NEON;
 #endif
     return cpu;
 }

@@ -77,3 +77,16 @@ def isfinite(x):
 
 def isinf(x):
     return computed(np.isinf, x)
+
+
+def flatnonzero(a):
+    cuda.synchronising("flatnonzero")
+    return computed(np.flatnonzero, a)
+
+
+def concatenate(arrays, axis=0):
+    return computed(np.concatenate, tuple(arrays), axis=axis)
+
+
+def take_along_axis(a, indices, axis):
+    return computed(np.take_along_axis, a, indices, axis=axis)

@@ -181,7 +181,8 @@ class ndarray:
     __lshift__, __rshift__ = map(_arithmetic, (np.left_shift, np.right_shift))
     __lt__, __le__, __eq__ = map(_arithmetic, (np.less, np.less_equal, np.equal))
     __gt__, __ge__, __ne__ = map(_arithmetic, (np.greater, np.greater_equal, np.not_equal))
-    __iadd__, __ior__ = map(_in_place, (np.add, np.bitwise_or))
+    __invert__ = _arithmetic(np.invert)
+    __iadd__, __imul__, __ior__ = map(_in_place, (np.add, np.multiply, np.bitwise_or))
 
     # ---- Copies to the host ----
 

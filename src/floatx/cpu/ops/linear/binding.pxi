@@ -2,7 +2,7 @@ cdef extern from "ops/linear/job.h" nogil:
     bint fx_linear(const fx_tensor *x, const fx_tensor *weights, float *out, bint int8, int threads)
 
 
-LINEAR_PANEL_ROWS = (64, 192)
+LINEAR_PANEL_ROWS = (64, float("inf"))
 
 
 def linear(Tensor x not None, Tensor weights not None, out, bint int8, int threads):

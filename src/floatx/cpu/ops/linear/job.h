@@ -2,6 +2,8 @@
 #ifndef FLOATX_LINEAR_JOB_H
 #define FLOATX_LINEAR_JOB_H
 
+#include <stdatomic.h>
+
 #include "tiles/tile.h"
 
 /* out[m][n] = the dot product of row m of `x` and row n of `weights`, summed in float32 in an order
@@ -9,7 +11,7 @@
  * must be such as an fx_panel_function takes. Returns false if memory runs out. */
 bool fx_linear(const fx_tensor *x, const fx_tensor *weights, float *out, bool int8, int threads);
 
-/* The weights are unpacked once for this many rows of x. */
+/* With float32 activations, the weights are unpacked once for this many rows of x. */
 #define FX_LINEAR_BATCH 16
 
 /* That call, as its threads see it. */
@@ -17,11 +19,13 @@ typedef struct {
     const fx_tensor *x, *weights;
     int64_t first_x_row;
     int n_x_rows;
-    /* Each row of x, laid out in whole tiles: as float32, with zeros past its end, or as int8. */
+    /* x in whole tiles: as rows of float32 with zeros past the end, fx_int8_row or fx_int8_block.
+     */
     uint8_t *laid_out;
     int64_t tiles_per_row, laid_out_row_bytes;
     float *out; /* [n_x_rows][weights->rows] */
     int64_t chunk_rows;
+    _Atomic int64_t next_row; /* that no thread has taken, where they take strips */
 } fx_linear_job;
 
 /* A row of x in 8 bits, with one scale for each 32 values as in ggml's Q8_0, but in float32 so that
@@ -53,5 +57,25 @@ FX_INLINE fx_int8_row fx_int8_x(const fx_linear_job *job, int64_t row) {
     float *quad_sum = (float *)(excess + 4 * n_groups), *scale = quad_sum + 4 * n_groups;
     return (fx_int8_row){codes, excess, quad_sum, scale, scale + n_groups};
 }
+
+/* Many rows of x meet the weights in strips, of this many rows. */
+#define FX_STRIP_ROWS 64
+#define FX_BLOCK 32
+#define FX_BLOCK_ROWS 4
+
+/* The same rounding. If the weights' scale holds for the whole block, so do the first `sum` and
+ * `excess`. */
+typedef struct {
+    int8_t codes[FX_BLOCK];
+    float scale, sum[2];
+    int32_t excess[2];
+} fx_int8_block;
+
+/* The blocks of a tile of FX_BLOCK_ROWS rows. They lie in the order in which a strip reads them. */
+FX_INLINE fx_int8_block (*fx_int8_blocks(const fx_linear_job *job, int64_t tile, int64_t row_group))
+    [FX_BLOCK_ROWS] {
+        const int64_t number = tile * FX_CEIL_DIV(job->n_x_rows, FX_BLOCK_ROWS) + row_group;
+        return (fx_int8_block(*)[FX_BLOCK_ROWS])job->laid_out + number * (FX_TILE / FX_BLOCK);
+    }
 
 #endif

@@ -34,6 +34,16 @@ def test_a_narrow_out_is_rounded_once(q, rng):
     np.testing.assert_array_equal(out, fx.linear(x, q, bias).astype(np.float16))
 
 
+@pytest.mark.parametrize("dtype", [np.float16, "bfloat16", "float32"])
+def test_dtype_is_rounded_once(q, dtype, rng):
+    x, bias = rng.normal(size=(2, 64)), rng.normal(size=5)
+    actual = fx.linear(x, q, bias, dtype=dtype)
+    assert actual.dtype == dtype
+    np.testing.assert_array_equal(actual, fx.linear(x, q, bias).astype(dtype))
+    with pytest.raises(ValueError, match="dtype is float16, but out is float32"):
+        fx.linear(x, q, dtype="float16", out=np.empty((2, 5), np.float32))
+
+
 def test_out_may_be_an_input(rng):
     q = fx.quantize(rng.normal(size=(64, 64)), "mxfp8")
     x = rng.normal(size=64).astype(np.float32)

@@ -1,0 +1,1 @@
+"""The verbs that multiply by quantised weights."""
