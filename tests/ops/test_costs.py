@@ -77,6 +77,8 @@ def test_a_few_rows_of_a_large_table(name, rng):
         arguments = {"indices": indices, "offsets": np.array([0, 2]), **options}
         pooled = within_budget(lambda: fx.embedding_bag(q, **arguments))  # noqa: B023
         assert_same_bits(pooled, fx.embedding_bag(dense, **arguments))
+    assert fx.get_rows(q, []).shape == (0, 32)
+    assert not fx.embedding_bag(q, [], [0]).any()
     for bad in (-1, ROWS):
         with pytest.raises(IndexError, match=rf"indices\[0, 1\] is {bad}"):
             fx.embedding_bag(q, [[0, bad]])

@@ -216,12 +216,13 @@ def _is_freed(tensor: Any) -> bool:
 def _from_torch(tensor: Any, name: str) -> Array:
     """Through .numpy() rather than DLPack, as it also stops the storage from being resized."""
     torch = sys.modules["torch"]
-    if not (tensor.is_cpu or tensor.is_cuda):
+    is_cpu = tensor.is_cpu
+    if not (is_cpu or tensor.is_cuda):
         raise TypeError(f"{name} is on the device {tensor.device}, which floatx cannot read")
     try:
         if _is_freed(tensor):
             raise ValueError(f"{name} is a tensor whose storage has been freed")
-        if tensor.is_cuda:
+        if not is_cpu:
             return _from_cuda_tensor(tensor.detach().resolve_neg())
         if tensor.dtype is torch.float32 or not tensor.dtype.is_floating_point:
             return tensor.numpy(force=True)

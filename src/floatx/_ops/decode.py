@@ -73,7 +73,8 @@ def get_rows(
     """
     values = values_of(q)
     rows = flat_rows(values.data, values.shape, indices, check)
-    output = Output(out, (*rows.shape, values.shape[-1]), dtype, values.arrays())
+    inputs = [values.data] if out is None else values.arrays()
+    output = Output(out, (*rows.shape, values.shape[-1]), dtype, inputs)
     return values.decode(rows, output, threads).result(values.model)
 
 

@@ -226,8 +226,8 @@ def values_of(q: object) -> Values:
         hint = '; QArray(array, "float32") and the like describe one' if hasattr(q, "dtype") else ""
         raise TypeError(f"q must be a QArray, not {type(q).__name__}{hint}")
     values = q._values
-    if values.loans and (current := values.current()) is not values:
-        values = q._values = current
+    if values.loans and values.loans.have_moved():
+        values = q._values = values.followed()
     return values
 
 

@@ -15,12 +15,10 @@ from floatx._interop.arrays import (
     exposed,
     is_contiguous,
     is_torch,
-    like,
     on_host,
-    torch_can_view,
 )
 from floatx._interop.devices import backend_of, moved, running_beside
-from floatx._interop.loans import Loan, borrow
+from floatx._interop.loans import Loans, borrow
 from floatx._interop.output import Output
 from floatx._interop.runtime import thread_count
 from floatx._registry.formats import Traits, find_format
@@ -34,6 +32,7 @@ from .storage import check_storage, readable
 
 # Gathering a row costs about as much as copying this many along with all the others.
 _GATHER_COST = 8
+_SMALL_TABLE_BYTES = 1 << 18  # copying so few is as quick as gathering any
 
 
 class Values:
@@ -65,7 +64,7 @@ class Values:
         self.data, self.format, self.shape, self.codebook = data, format, shape, codebook
         self.model = model
         """A PyTorch tensor if the values came as one: results come back in kind."""
-        self.loans: tuple[Loan, ...] = ()
+        self.loans: Loans | None = None
         """Of the tensors whose memory the arrays lie in, if they are kept beyond one call."""
         self.scales: Scales | None = None
         self.owns_scales = False
@@ -105,35 +104,26 @@ class Values:
             other if self.model is None else other.in_kind(self.model.new_empty(0, device=device))
         )
 
-    def current(self) -> "Values":
-        """These values, or the same ones where PyTorch has since moved them."""
-        for loan in self.loans:
-            if loan.has_moved():
-                break
-        else:
-            return self
-
-        def followed(array: Array) -> Array:
-            return next((loan.followed(array) for loan in self.loans if loan.holds(array)), array)
-
-        loans = tuple(loan.renewed() for loan in self.loans)
-        other = self._with_each_array(followed)
-        other.model, other.loans = self.model, loans
+    def followed(self) -> "Values":
+        """The same values, where PyTorch has moved them to."""
+        assert self.loans
+        renewed = self.loans.renewed()
+        other = self._with_each_array(self.loans.followed)
+        other.model, other.loans = self.model, renewed
         return other
 
     def in_kind(self, model: Any) -> "Values":
         """Makes values whose arrays are floatx's own give results like `model`."""
         self.model = empty_model(model)
         if self.model is not None and on_host(self.data):
-            self.loans = tuple(Loan(like(model, a)) for a in self.arrays() if torch_can_view(a))
+            self.loans = Loans(own=self.arrays())
         return self
 
     def exposed(self, array: Array) -> Any:
         """One of the arrays, as the user is to see it."""
-        for loan in self.loans if self.model is not None else ():
-            if (tensor := loan.tensor_of(array)) is not None:
-                return tensor
-        return exposed(self.model, array)
+        loans, model = self.loans, self.model
+        tensor = loans.tensor_of(array, model) if loans and model is not None else None
+        return exposed(model, array) if tensor is None else tensor
 
     def _with_each_array(self, change: Callable[[Array], Array]) -> "Values":
         options = {k: change(v) if hasattr(v, "dtype") else v for k, v in self.options().items()}
@@ -273,6 +263,8 @@ class Values:
         """Whether so many rows are better `gathered` than read through a handle, which copies all
         of an array that kernels cannot read in place."""
         if self._handles or self.parts or not on_host(self.data):
+            return False
+        if self.data.nbytes <= _SMALL_TABLE_BYTES:
             return False
         row_scale = self.adjustments.row_scale if self.adjustments else None
         in_place = (

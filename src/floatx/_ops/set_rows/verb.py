@@ -13,7 +13,7 @@ from floatx._qarray.values import Values
 from floatx._registry.formats import Traits
 
 from .rows import can_copy, copied, encoded, row_arrays
-from .write import gpu_destinations, note_writes, write_rows
+from .write import gpu_destinations, write_rows
 
 
 @on_device_of("q")
@@ -69,7 +69,8 @@ def _set_rows(
         new = copied(source)
     elif not check and _can_encode_in_place(q, source):
         given = encoder_options(q.format, options)
-        note_writes(q)
+        if q.loans:
+            q.loans.note_writes([q.data])
         encode_into(q, gpu_destinations(q, indices), source, **given)
         return
     else:

@@ -23,7 +23,8 @@ def write_rows(q: Values, indices: Array, new: Values) -> None:
         else cast(getattr(new.scales, name), target.dtype)
         for name, target in targets.items()
     ]
-    note_writes(q)
+    if q.loans:
+        q.loans.note_writes(targets.values())
     if on_host(q.data):
         if (last := _last_mentions(q, indices, new.shape[:-1])) is not None:
             sources = [a.reshape(-1, a.shape[-1])[last] if a.size else a for a in sources]
@@ -42,13 +43,6 @@ def write_rows(q: Values, indices: Array, new: Values) -> None:
     except KeyboardInterrupt:
         put()
         raise
-
-
-def note_writes(q: Values) -> None:
-    """Tells PyTorch which of its tensors are about to change."""
-    for loan in q.loans:
-        if any(map(loan.holds, row_arrays(q).values())):
-            loan.note_write()
 
 
 def gpu_destinations(q: Values, indices: Array) -> Array:
