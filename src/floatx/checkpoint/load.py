@@ -48,11 +48,12 @@ def load(
     """Opens a checkpoint as a read-only mapping from names to tensors, with `.metadata`.
 
     Only headers are read. A quantised weight comes as one QArray, under the name that it has in
-    the dense model, and any other tensor as a NumPy array. Both are views of the mapped file.
+    the dense model, and any other tensor as a NumPy array. Both are views of the mapped file,
+    which must not be truncated while they are in use: that ends the process with SIGBUS.
 
     Args:
         path: A safetensors or GGUF file, a Hugging Face folder, or the id of a model on the Hub.
-        raw: Give the tensors of a safetensors checkpoint as stored, with scales apart from codes.
+        raw: Give the tensors as stored, with scales apart from codes.
         allow_unscaled: Take 1 for the scale of an FP8 weight that ought to have one and has not.
     """
     return Checkpoint(read_contents(path, raw=raw, allow_unscaled=allow_unscaled))
