@@ -86,6 +86,26 @@ def gpt_oss() -> Module:
     return Module({"quant_method": "mxfp4"}, tensors)
 
 
+def mlx() -> Module:
+    scales = rng.normal(size=(2, ROWS, COLS // 64)).astype(ml_dtypes.bfloat16)
+    tensors = {
+        ".weight": noise(np.uint32, ROWS, COLS // 8),
+        ".scales": scales[0],
+        ".biases": scales[1],
+    }
+    return Module({"bits": 4, "group_size": 64}, tensors)
+
+
+def rotated_int8() -> Module:
+    marker = json.dumps({"format": "int8_tensorwise", "convrot": True}).encode()
+    tensors = {
+        ".weight": noise(np.int8, ROWS, COLS),
+        ".weight_scale": rng.random((ROWS, 1), np.float32),
+        ".comfy_quant": np.frombuffer(marker, np.uint8),
+    }
+    return Module({}, tensors)
+
+
 @contextmanager
 def checkpoint(module: Module, shards: int = SHARDS, modules: int = MODULES) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
@@ -146,6 +166,14 @@ def convert_gpt_oss() -> Iterator[Result]:
     yield against_the_disk("convert gpt-oss", gpt_oss(), {})
 
 
+def convert_mlx() -> Iterator[Result]:
+    yield against_the_disk("convert MLX, 4 bits", mlx(), {"write and sync": 0.8})
+
+
+def convert_rotated_int8() -> Iterator[Result]:
+    yield against_the_disk("convert rotated int8", rotated_int8(), {"write and sync": 0.8})
+
+
 def against_torch() -> Iterator[Result]:
     with checkpoint(block_fp8()) as source:
         out, ours = source.with_name("out"), source.with_name("ours")
@@ -189,6 +217,8 @@ def memory() -> Iterator[Result]:
         ("0.59 GB", block_fp8(), SHARDS, MODULES),
         ("0.59 GB in one tensor", block_fp8(SHARDS * MODULES * ROWS), 1, 1),
         ("5.9 GB", block_fp8(), 10 * SHARDS, MODULES),
+        ("MLX", mlx(), SHARDS, MODULES),
+        ("rotated int8", rotated_int8(), SHARDS, MODULES),
         ("100,000 tensors", block_fp8(2, 130), 160, 313),
     ):
         with checkpoint(module, shards, modules) as source:
@@ -229,6 +259,6 @@ def vocabulary() -> Iterator[Result]:
 
 
 CASES = (
-    *(convert_fp8, convert_gptq, convert_gpt_oss, against_torch, quantise),
-    *(memory, plan, vocabulary),
+    *(convert_fp8, convert_gptq, convert_gpt_oss, convert_mlx, convert_rotated_int8),
+    *(against_torch, quantise, memory, plan, vocabulary),
 )
