@@ -6,7 +6,7 @@ from ._base.layout import Layout
 
 # _base.backend.Backend
 
-LINEAR_PANEL_ROWS: tuple[int, int]
+LINEAR_PANEL_ROWS: tuple[float, float]
 
 class Tensor:
     layout: Layout
