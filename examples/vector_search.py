@@ -16,7 +16,9 @@ WORDS = ["harbour", "bread", "telescope", "doctor"]
 
 def main() -> None:
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    table = fx.load(hf_hub_download(MODEL, "model.safetensors"))["embeddings.word_embeddings.weight"]
+    table = fx.load(hf_hub_download(MODEL, "model.safetensors"))[
+        "embeddings.word_embeddings.weight"
+    ]
     vectors = table / np.linalg.norm(table, axis=1, keepdims=True)  # so products are cosines
 
     index = fx.quantize(vectors, "q4_0")
@@ -31,7 +33,9 @@ def main() -> None:
         index = fx.quantize(vectors, format)
         _, found = fx.topk(queries, index, 10, activations="int8")
         recall = (found[:, :, None] == exact[:, None, :]).any(axis=1).mean()
-        print(f"{format}: {index.nbytes / 1e6:.1f} MB of {vectors.nbytes / 1e6:.1f}, recall {recall:.3f}")
+        print(
+            f"{format}: {index.nbytes / 1e6:.1f} MB of {vectors.nbytes / 1e6:.1f}, recall {recall:.3f}"
+        )
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ def convert(
         check_client(client)
     if not (progress is None or callable(progress)):
         raise TypeError(f"progress must be a function, not {type(progress).__name__}")
-    path, out = fetch(source), Path(destination)
+    path = fetch(source, out := Path(destination))
     read = partial(read_contents, allow_unscaled=allow_unscaled, as_model=True)
     request: dict[str, Any] = {"to": to, "overrides": overrides, "imatrix": imatrix}
     if out.suffix.lower() not in FILE_SUFFIXES and (names := components(path)):

@@ -15,7 +15,9 @@ def use(name, format, q, x):
     for dtype in ("float32", "bfloat16"):
         fx.dequantize(q, dtype=dtype, threads=1)
     fx.embedding_bag(q, [[0, 1]], threads=1)
-    for rows in (1, 9):
+    fx.repack(q, threads=1)
+    fx.tcq.rotate(q, threads=1)
+    for rows in (1, 9, len(x)):
         for activations in ("float32", "int8"):
             fx.linear(x[:rows], q, activations=activations, threads=1)
     if "quantize" not in format.verbs:
@@ -36,5 +38,5 @@ if __name__ == "__main__":
     with ThreadPoolExecutor(1) as thread:
         for name, format in fx.formats().items():
             print(name, flush=True)
-            x = rng.uniform(0.5, 1, (9, 512)).astype(np.float16)
+            x = rng.uniform(0.5, 1, (256, 512)).astype(np.float16)
             thread.submit(use, name, format, sample(name, 64, 512, rng).q, x).result()

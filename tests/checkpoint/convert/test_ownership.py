@@ -145,6 +145,29 @@ def test_side_files_that_change_between_runs(source, out):
     assert identity(out / FIRST) == first and not (out / "code").exists()
 
 
+def test_a_worker_with_another_copy_of_the_source_costs_no_shard(source, out):
+    distributed = pytest.importorskip("distributed")
+
+    def see_other_times():
+        def unpickle(file, state):
+            vars(file).update(state, stamp=(state["size"], 0))
+
+        sys.modules["floatx.checkpoint.files.stored"].File.__setstate__ = unpickle
+
+    interrupt(source, out, lambda *_: (out / FIRST).exists())
+    first = identity(out / FIRST)
+    local = {"host": "127.0.0.1", "dashboard_address": None, "preload": ["floatx.checkpoint.load"]}
+    with (
+        distributed.LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        client.run(see_other_times)
+        with pytest.raises(OSError, match="a worker sees another size or modification time"):
+            fx.convert(source, out, client=client)
+    fx.convert(source, out)
+    assert identity(out / FIRST) == first and contents(out) == reference(source)
+
+
 def test_an_unfinished_conversion_is_no_source(source, out):
     interrupt(source, out, lambda *_: (out / "model.safetensors.index.json").exists())
     with pytest.raises(fx.FormatError, match="is an unfinished conversion"):
@@ -224,10 +247,14 @@ def test_a_python_that_starts_no_more_threads(source, out, monkeypatch):
     assert contents(out) == wanted
 
 
-def test_the_next_save_removes_what_a_killed_one_left(tmp_path):
-    path = tmp_path / "m.safetensors"
-    python("os.fsync = lambda fd: os._exit(1)\nfx.save(sys.argv[1], {})", path)
-    assert list(tmp_path.glob(".*.partial")) and not path.exists()
+def test_the_next_save_removes_what_killed_ones_left(tmp_path):
+    """Three are under way at once, as when every rank of a job saves."""
+    code = """
+steps = iter([lambda: fx.save(sys.argv[1], {})] * 2 + [lambda: os._exit(1)])
+os.fsync = lambda fd: next(steps)()
+fx.save(sys.argv[1], {})"""
+    python(code, path := tmp_path / "m.safetensors")
+    assert len(list(tmp_path.glob(".*.partial"))) == 3 and not path.exists()
     fx.save(path, {"a": np.ones(1)})
     assert list(tmp_path.iterdir()) == [path]
 

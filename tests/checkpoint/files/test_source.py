@@ -67,14 +67,15 @@ def test_a_hub_id(hub, monkeypatch):
         fx.load("folder/model.gguf")
 
 
-def test_resuming_into_a_folder_named_as_the_owner(hub, tmp_path):
+@pytest.mark.parametrize("out", ["owner/model-bf16", "owner/model"])
+def test_resuming_into_a_folder_named_as_the_owner(out, hub, tmp_path):
     def stop(done, total):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        fx.convert("owner/model", "owner/model-bf16", progress=stop)
-    fx.convert("owner/model", "owner/model-bf16")
-    assert_same_tensors(read(tmp_path / "owner" / "model-bf16"), expected(SHARDED))
+        fx.convert("owner/model", out, progress=stop)
+    fx.convert("owner/model", out)
+    assert_same_tensors(read(tmp_path / out), expected(SHARDED))
 
 
 def test_offline_with_only_the_config_cached(hub):

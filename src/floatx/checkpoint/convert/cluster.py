@@ -5,10 +5,11 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
+from floatx._base.errors import FormatError
 from floatx._base.version import __version__
 
 from .task import Task
-from .write import write_file
+from .write import sources_of, write_file
 
 _POLL_SECONDS = 1
 
@@ -66,4 +67,12 @@ class _Job:
                 f"a worker cannot see {self.task.partial.parent}; "
                 "all must have the source and the destination at the same paths"
             )
+        for source in sources_of(self.task):
+            try:
+                source.require_unchanged()
+            except FormatError:  # which would have the finished shards discarded
+                raise OSError(
+                    f"a worker sees another size or modification time of {source.path} than the "
+                    "client did; all must have the same files, not copies"
+                ) from None
         write_file(self.task, self.threads, lambda n_bytes: None)

@@ -16,8 +16,7 @@ def write_file(task: Task, threads: int | None, report: Callable[[int], object])
     if task.is_finished():
         return
     file, (synced, squares) = task.file, task.read_note()
-    sources = {part.file for tensor in file.tensors for part in tensor.reads}
-    sources |= {file.head} if isinstance(file.head, File) else set()
+    sources = sources_of(task)
     with Stream(task.partial, synced, report) as stream:
         if not synced:
             stream.write(file.head.memory if isinstance(file.head, File) else file.head)
@@ -41,6 +40,12 @@ def write_file(task: Task, threads: int | None, report: Callable[[int], object])
     if synced < end or not end:
         task.write_note(end, squares)
     task.finish()
+
+
+def sources_of(task: Task) -> set[File]:
+    head, tensors = task.file.head, task.file.tensors
+    sources = {part.file for tensor in tensors for part in tensor.reads}
+    return sources | {head} if isinstance(head, File) else sources
 
 
 def require_unchanged(sources: set[File]) -> None:

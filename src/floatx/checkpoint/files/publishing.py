@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-_SLOTS = 64
+_SLOTS = 16
 """How many may replace one file at the same moment, and be cleaned up after if they are killed."""
 _UNSUPPORTED = (
     *(errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOLCK),
@@ -107,14 +107,18 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 def _partial_name(final: Path) -> Iterator[Path]:
     """A name that nobody else has. A lock tells the next writer of `final` that this one was
     killed, so that the folder, which may be huge, is searched for leftovers only then."""
+    prefix = f".floatx-{zlib.crc32(os.fsencode(final.name)):08x}"
     with ExitStack() as stack:
-        for slot in range(_SLOTS):
-            stem = f".floatx-{zlib.crc32(os.fsencode(final.name)):08x}-{slot}"
+        own = None
+        for stem in (f"{prefix}-{slot}" for slot in range(_SLOTS)):
             with suppress(OSError):
-                if stack.enter_context(locked(final.with_name(f"{stem}.lock"))):
+                lock = final.with_name(f"{stem}.lock")
+                if own and not lock.exists():
+                    continue
+                if stack.enter_context(locked(lock)):
                     for leftover in final.parent.glob(f"{stem}-*.partial"):
                         leftover.unlink()
-                break
-        partial = final.with_name(f"{stem}-{os.urandom(8).hex()}.partial")
+                own = own or stem
+        partial = final.with_name(f"{own or prefix}-{os.urandom(8).hex()}.partial")
         stack.callback(partial.unlink, missing_ok=True)
         yield partial

@@ -42,9 +42,11 @@ class Source(NamedTuple):
         return bool(name and int(name[2]) > len(self.shards))
 
 
-def fetch(given: str | os.PathLike[str]) -> Path:
-    """The path itself if there is one, or else the folder of that model from the Hub."""
-    if (path := Path(given)).exists():
+def fetch(given: str | os.PathLike[str], destination: Path | None = None) -> Path:
+    """The path itself if there is one, or else the folder of that model from the Hub. A
+    conversion's own unfinished `destination` does not hide the model that it is named after."""
+    path = Path(given)
+    if path.exists() and not (path == destination and (path / WORK).exists()):
         if (path / WORK / JOB).exists():
             raise FormatError(f"{path} is an unfinished conversion; its command resumes it")
         return path
