@@ -28,18 +28,8 @@ DOWN = "model.layers.0.mlp.down_proj"
 ENDINGS = (
     *("weight_scale", "weight_scale_2", "weight_scale_inv", "weight_global_scale", "scale_weight"),
     *("weight_zero_point", "weight_offset", "weight_correction", "weight.absmax", "weight._scale"),
-    *(
-        "scale",
-        "scales",
-        "biases",
-        "zeros",
-        "qzeros",
-        "SCB",
-        "alpha",
-        "smooth",
-        "perm",
-        "_weight_x",
-    ),
+    *("scale", "scales", "biases", "zeros", "qzeros", "SCB"),
+    *("alpha", "smooth", "perm", "_weight_x"),
 )
 # Without these a module is a valid one of another kind.
 OPTIONAL = ("weight_codebook", "act.scales")
@@ -102,7 +92,8 @@ def test_a_companion_renamed_dropped_or_added(name, tmp_path, rng):
         separator = "" if module.endswith(".") else rng.choice(["_", "."])
         new = rng.choice([key + "_x", key[:-1], module + separator + rng.choice(ENDINGS)])
         change = ("rename", "drop", "add")[trial % 3]
-        if any(new in others for _, others in files.values()) or key.endswith(OPTIONAL):
+        is_taken = any(new in others for _, others in files.values())
+        if (change == "drop" and key.endswith(OPTIONAL)) or (change != "drop" and is_taken):
             continue
         if change != "drop":
             tensors[new] = tensors[key]
@@ -110,13 +101,25 @@ def test_a_companion_renamed_dropped_or_added(name, tmp_path, rng):
             del tensors[key]
         rewrite(path, metadata, tensors)
         try:
-            # With its only companion gone, that would be the user's own decision.
-            found = weights(source, allow_unscaled=change != "drop" and "shard" not in module)
+            # With its only companion gone, or given to another, that is the user's own decision.
+            found = weights(source, allow_unscaled=change != "drop" and ".shard_" not in new)
         except fx.FormatError:
             found = right
         print(change, key, new)
         assert_same_tensors(found, right)
         rewrite(path, *files[path])
+
+
+@pytest.mark.parametrize(
+    ("name", "ending"), [("fp8-shards-one-scale", "weight_scale"), ("awq-act-scales", "act.scales")]
+)
+def test_a_misspelt_companion_in_another_module(name, ending, tmp_path):
+    source = without_index(name, tmp_path)
+    for path, (metadata, tensors) in containers(source).items():
+        misspelt = {key[:-1] if key.endswith(ending) else key: t for key, t in tensors.items()}
+        rewrite(path, metadata, misspelt)
+    with pytest.raises(fx.FormatError, match=f"{ending[:-1]}'"):
+        fx.load(source, allow_unscaled=True)
 
 
 @pytest.mark.parametrize("name", FIXTURES)

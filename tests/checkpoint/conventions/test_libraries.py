@@ -60,6 +60,8 @@ def quark(**scheme):
         ("autoround-sym", {"act_bits": 8}, "act_bits is 8"),
         ("autoround-sym", {"rotation_config": {"size": 32}}, "rotation_config"),
         ("autoround-sym", {"extra_config": {}}, r"config's blocks \[\(32,\)\]"),
+        ("autoround-asym", {"quant_method": None}, "calls for 'auto-round'"),
+        ("quark-int4-order", {"export": {}}, "pack_method is None"),
         ("autoround-mxfp4", {"data_type": "nv_fp"}, "data_type is 'nv_fp'"),
         ("quark-int4", {"export": {"weight_format": "fake_quantized"}}, "fake_quantized"),
         ("quark-int4", {"algo_config": [{"name": "rotation"}]}, "rotation of weights"),
@@ -93,7 +95,28 @@ def test_what_is_derived_can_be_sent_to_a_worker(name):
     assert_same_tensors(built, dense(fixture(name)))
 
 
+def test_auto_rounds_two_files_must_agree(tmp_path):
+    source = copy_of("autoround-asym", tmp_path)
+    other = {"packing_format": "auto_round:auto_gptq"}
+    edit_json(source / "quantization_config.json", lambda config: config.update(other))
+    assert_refused(source, "given as each of")
+
+
 # ---- MLX ----
+
+
+@pytest.mark.parametrize("own", [True, {"group_size": 64, "bits": 4}])
+def test_a_modules_name_is_not_taken_for_a_setting(own, tmp_path):
+    module = "layers.0.block_sparse_moe.gate"
+    tensors = {
+        key.replace(DOWN, module): tensor
+        for key, tensor in read(fixture("mlx-affine4")).items()
+        if key.startswith(DOWN)
+    }
+    source = folder_of(tmp_path, tensors, group_size=64, bits=4, **{module: own})
+    assert np.array_equal(
+        fx.load(source)[f"{module}.weight"], fx.load(fixture("mlx-affine4"))[f"{DOWN}.weight"]
+    )
 
 
 @pytest.mark.parametrize(

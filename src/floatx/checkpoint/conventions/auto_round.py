@@ -16,6 +16,8 @@ _AWQ, _MXFP4 = "auto_round:auto_awq", "auto_round:llm_compressor"
 
 def check(settings: Settings) -> None:
     if not settings.word("quant_method"):
+        if "packing_format" in settings.values:  # which gptq.py would overlook
+            raise settings.error("quant_method", "where packing_format calls for 'auto-round'")
         return
     settings.allow("packing_format", *_GPTQ_VERSIONS, _AWQ, _MXFP4)
     if not (packing := settings.word("packing_format")):

@@ -32,6 +32,8 @@ _FRAGMENTS = {
 _LIKE_A_SCALE = re.compile(r"scale|zero|a(bs)?max|codebook|quant|^(lut|s|s[uv]h?)$", re.I)
 _LIKE_CODES = re.compile(r"weight|qdata|codes|packed|(^|_)q$|^_data$", re.I)
 _LIKE_A_BUFFER = re.compile(r"index|indices|ids$|mask|position|bias")
+_PIECE = re.compile(r"\.shard_\d+(?=\.weight$)")
+"""Of a table, whose companions are also those of its pieces."""
 _BESIDE_ANY_WEIGHT = {
     *("bias", "e_score_correction_bias", "expert_bias", "tid2eid"),
     *("position_ids", "running_mean", "running_var", "num_batches_tracked"),
@@ -102,6 +104,8 @@ def _refuse_unexplained_codes(pool: Pool) -> None:
             continue
         is_matrix = len(tensor.shape) > 1
         companions = attached[name]
+        if (whole := _PIECE.sub("", name)) != name:
+            companions = companions + attached[whole]
         # A plain cast has `pos_embed_window` beside `pos_embed`.
         if not (is_matrix and (pool.is_quantised or name.endswith(".weight"))):
             companions = [
@@ -176,12 +180,14 @@ def _is_fragment(tensor: Stored, pool: Pool) -> bool:
         return True
     if last.endswith(("scale", "scales")) and tensor.dtype == "float8_e8m0fnu":
         return True
+    # AWQ's divisors. Other models have activations with a `scale` of their own.
+    divisors = "scale" if pool.method == "awq" else "scales"
     return pool.is_quantised and (
         "weight_scale" in last
         or last.endswith("_proj_scale")
         or (last.endswith(("_scales", "_blocks")) and tensor.dtype == "uint8")
         or (last == "scales" and pool.method in ("gptq", "awq"))
-        or ("scales" in last and module.endswith((".act", ".gelu_impl")))
+        or (divisors in last and module.endswith((".act", ".gelu_impl")))
     )
 
 

@@ -85,15 +85,14 @@ def _weight(module: str, codes: Stored, scale: Stored, pool: Pool) -> Entry:
 
 def _scheme(module: str, codes: Stored, settings: Settings) -> Settings:
     """An object under the module's name inherits nothing from the top level."""
-    own = settings.values.get(module, True)
-    if own is False:
-        raise codes.error(f"is quantised, but the config has false for {brief(module)}")
-    if own is not True:
+    if not isinstance(settings.values.get(module, True), bool):
         own = settings.section(module)
         own.allow("mode", *_MODES)
         own.require_understood()
         bits, group_size = _MODES[own.word("mode") or "affine"]
         return Settings({"bits": bits, "group_size": group_size} | own.values, own.place)
+    if not settings.flag(module, True):
+        raise codes.error(f"is quantised, but the config has false for {brief(module)}")
     settings.allow("mode", *_MODES)
     return settings
 

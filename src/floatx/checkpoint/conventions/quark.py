@@ -87,10 +87,10 @@ def _weight(codes: Stored, scale: Stored, scheme: Settings, pool: Pool) -> Entry
         return pool.scaled(name, codes.expect(dtype), dtype, scale, zero_point=zeros.expect(dtype))
 
     n_streams, n_words = codes.expect("int32", rank=2).shape
-    options = {
-        "signed": dtype == "int4",
-        "interleaved": pool.settings.section("export").word("pack_method") != "order",
-    }
+    export = pool.settings.section("export")
+    if not (packing := export.word("pack_method")):
+        raise export.error("pack_method", "and nothing else shows the order of the nibbles")
+    options = {"signed": dtype == "int4", "interleaved": packing == "reorder"}
     if scheme.word("qscheme") == "per_group":  # transposed, as AWQ is
         size = scheme.integer("group_size")
         parts = {"scale": scale, "zeros": zeros, "group_size": n_streams if size == -1 else size}

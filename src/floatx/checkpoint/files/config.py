@@ -113,11 +113,7 @@ def quantisation(folder: Path, config: dict[str, Any] | None) -> Settings:
         if name == _MODELOPT and side:
             values = {"quant_method": "modelopt", **side.section("quantization").values}
             side = Settings(values, side.place)
-        # Nothing in the tensors would show that the wrong one of these had been believed.
-        words = {s.word(key) for s in (settings, side) for key in ("checkpoint_format", "format")}
-        if len(words := words - {""}) > 1:
-            places = " and ".join(str(s.place) for s in (settings, side) if s)
-            raise FormatError(f"{places}: the format is given as each of {brief(sorted(words))}")
+        _require_one_format(settings, side)
         place = settings.place if settings or not side else side.place
         settings = Settings(side.values | settings.values, place)
     return settings
@@ -143,6 +139,14 @@ def converted_mistral(path: Path) -> dict[str, Any] | None:
 
 def json_file(value: dict[str, Any]) -> bytes:
     return json.dumps(value, indent=2).encode() + b"\n"
+
+
+def _require_one_format(*sources: Settings) -> None:
+    """Nothing in the tensors would show that the wrong one of two had been believed."""
+    for keys in (("checkpoint_format", "format"), ("packing_format",)):
+        if len(words := {source.word(key) for source in sources for key in keys} - {""}) > 1:
+            places = " and ".join(str(source.place) for source in sources if source)
+            raise FormatError(f"{places}: the format is given as each of {brief(sorted(words))}")
 
 
 def _is_mlx(config: dict[str, Any]) -> bool:
