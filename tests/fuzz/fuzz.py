@@ -23,6 +23,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 with atheris.instrument_imports(include=["floatx"]):
     import floatx as fx
     from floatx import _convert  # noqa: F401
+    from floatx.checkpoint.contents import read_contents
     from floatx.checkpoint.files import imatrix as _imatrix
     from floatx.checkpoint.files import safetensors as _safetensors
 
@@ -30,11 +31,14 @@ import files
 
 CAPS = ["-max_total_time=600", "-timeout=10", "-rss_limit_mb=1024", "-max_len=16384"]
 MOST_BYTES = 1 << 18
-NOISE = np.random.default_rng(0).bytes(MOST_BYTES)
+# As any dtype it is finite and not 0, and so passes for a scale.
+NOISE = np.random.default_rng(0).integers(1, 8, MOST_BYTES, np.uint8).tobytes()
+DTYPES = _safetensors.DTYPES | {"F4": _safetensors.FP4}
+MODEL_KEYS = ("model_type", "num_key_value_heads", "attention_projection_layout")
 ODD_VALUES = [
     *(None, True, False, "", "\ud800", [], {}, [[]], [0], [1, 1], 0.5, math.inf, math.nan),
     *(-1, 0, 1, 2, 3, 4, 8, 16, 32, 128, 2**31, 2**58, 2**63, 2**64, 10**400),
-    *_safetensors.DTYPES,
+    *DTYPES,
     *fx.formats(),
 ]
 
@@ -67,6 +71,15 @@ def gguf_seeds(folder):
     blocks = np.frombuffer(NOISE[:144], np.uint8).reshape(1, -1)
     tensors = {"a": np.ones((2, 3), "f2"), "b": (blocks, "Q4_0"), "c": (blocks, "Q4_K")}
     yield files.write_gguf(folder / "seed.gguf", tensors, fill).read_bytes()
+
+    def reshape(writer):
+        for name, shape in {"a": [3, 2], "b": [4, 64], "c": [32, 8]}.items():
+            writer.add_array(f"comfy.gguf.orig_shape.{name}", shape)
+
+    yield files.write_gguf(folder / "seed.gguf", tensors, reshape).read_bytes()
+    experts = {"e.weight": (blocks.reshape(2, 2, 36), "NVFP4")}
+    experts |= dict.fromkeys(("e.scale", "e.input_scale"), np.ones(2, "f4"))
+    yield files.write_gguf(folder / "seed.gguf", experts).read_bytes()
 
 
 def fuzz_imatrix(data, folder):
@@ -103,11 +116,12 @@ def _drawn(sketch):
     metadata = {key: json.dumps(value) for key, value in sketch["metadata"].items()}
     header, data = {"__metadata__": metadata}, b""
     for name, (code, shape, *content) in sketch["tensors"].items():
-        dtype = _safetensors.DTYPES[code]
+        dtype = DTYPES[code]
         if not content:
-            size = math.prod(map(int, shape)) * _safetensors.ITEM_BYTES[dtype]
+            count = math.prod(map(int, shape))
+            size = count // 2 if code == "F4" else count * _safetensors.ITEM_BYTES[dtype]
             stored = NOISE[: max(min(size, MOST_BYTES), 0)]
-        elif code == "U8":
+        elif isinstance(content[0], dict):
             stored = json.dumps(content[0]).encode()
             shape = [len(stored)]
         else:
@@ -118,32 +132,55 @@ def _drawn(sketch):
     return sketch["config"], struct.pack("<Q", len(text)) + text + data
 
 
-def _sketch(path, config):
-    raw, tensors = fx.load(path, raw=True), {}
-    modules = [name for name in raw if "down_proj" in name or "w2" in name]
-    for name in (modules or list(raw))[:8]:
-        array = raw[name]
-        tensors[name] = [_safetensors.CODES[array.dtype.name], array.shape]
-        if name.endswith(("nf4", "fp4", "comfy_quant")):
-            tensors[name].append(json.loads(array.tobytes()))
-        elif name.endswith(("weight_shape", "g_idx")):
-            tensors[name].append(array.tolist())
-    metadata = {key: json.loads(text) for key, text in raw.metadata.items() if key != "format"}
-    return json.dumps({"config": config, "metadata": metadata, "tensors": tensors}).encode()
+def _sketches(path):
+    """One for each kind of weight, with what the config and the header say of it."""
+    checkpoint, raw = read_contents(path), read_contents(path, raw=True)
+    config = {
+        key: value
+        for key, value in (checkpoint.config or {}).items()
+        if "quant" in key or key in MODEL_KEYS
+    }
+    kinds = {
+        (entry.format, len(entry.shape), len(entry.parts), *entry.options): entry
+        for entry in checkpoint.entries.values()
+        if entry.is_quantised
+    }
+    for entry in kinds.values():
+        module, parts = entry.name.removesuffix("weight"), {part.name for part in entry.parts}
+        tensors = {
+            name: _described(stored)
+            for name, stored in raw.entries.items()
+            if name in parts or name.startswith(module)
+        }
+        metadata = {
+            key: json.loads(text)
+            for key, text in raw.metadata.items()
+            if key != "format" and (key == entry.name or key not in checkpoint.entries)
+        }
+        if header := metadata.get("_quantization_metadata"):
+            header["layers"] = {k: v for k, v in header["layers"].items() if f"{k}." == module}
+        yield json.dumps({"config": config, "metadata": metadata, "tensors": tensors}).encode()
+
+
+def _described(stored):
+    described = [next(code for code in DTYPES if DTYPES[code] == stored.format), stored.shape]
+    if stored.name.endswith(("nf4", "fp4", "comfy_quant")):
+        return [*described, stored.data.json()]
+    if stored.name.endswith(("weight_shape", "weight_format", "g_idx", ":groups")):
+        return [*described, stored.data.array().tolist()]
+    return described
 
 
 def safetensors_seeds(folder):
     saved = folder / "seed.safetensors"
     yield files.write(saved, {"a": np.ones(2, "f4"), "b": np.ones((1, 3), "u1")}).read_bytes()
-    for name in files.FIXTURES:
-        path = files.fixture(name)
-        config = json.loads((path / "config.json").read_text()) if path.is_dir() else {}
-        yield _sketch(path, {"quantization_config": config.get("quantization_config")})
-        fx.save(saved, dict([t for t in fx.load(path).items() if isinstance(t[1], fx.QArray)][:1]))
-        yield _sketch(saved, {})
-    for format in ("tcq2", "rowwise4"):
-        fx.save(saved, {"w": fx.zeros((2, 128), format)})
-        yield _sketch(saved, {})
+    weights = [fx.zeros((2, 128), format) for format in ("tcq2", "rowwise4")]
+    for path in map(files.fixture, files.FIXTURES):
+        yield from _sketches(path)
+        weights.append(next(t for t in fx.load(path).values() if isinstance(t, fx.QArray)))
+    for weight in weights:
+        fx.save(saved, {"w": weight})
+        yield from _sketches(saved)
 
 
 def _places(node):
