@@ -33,9 +33,7 @@ def main() -> None:
         index = fx.quantize(vectors, format)
         _, found = fx.topk(queries, index, 10, activations="int8")
         recall = (found[:, :, None] == exact[:, None, :]).any(axis=1).mean()
-        print(
-            f"{format}: {index.nbytes / 1e6:.1f} MB of {vectors.nbytes / 1e6:.1f}, recall {recall:.3f}"
-        )
+        print(f"{format}: {index.nbytes / vectors.nbytes:.0%} of the size, recall {recall:.3f}")
 
 
 if __name__ == "__main__":

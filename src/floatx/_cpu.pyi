@@ -9,9 +9,11 @@ from ._base.layout import Layout
 LINEAR_PANEL_ROWS: tuple[float, float]
 
 class Tensor:
-    layout: Layout
+    rows: int
+    takes_int8: bool
     def __init__(self, layout: Layout) -> None: ...
 
+def matrix(array: Array, format: str) -> Tensor: ...
 def decode(
     tensor: Tensor,
     indices: Array | None,
@@ -50,6 +52,13 @@ def tcq_transform(x: Tensor, name: str, out: Array, check: bool, threads: int) -
 def encode_gguf(
     source: Tensor, target: Tensor, importance: Tensor | None, threads: int
 ) -> None: ...
+def apply_layer(
+    x: tuple[int | Array, tuple[int, ...], str],
+    weights: Tensor,
+    bias: Array | None,
+    int8: bool,
+    threads: int,
+) -> Array | None: ...
 def pool_by_offsets(
     table: Tensor,
     indices: Array,
@@ -69,7 +78,13 @@ def force_isa(name: str | None) -> None: ...
 def active_isa() -> str: ...
 def active_decode_isa(format: str, dtype: str) -> str: ...
 def describe_x86(
-    vendor: bytes, leaf1_eax: int, leaf1_ecx: int, leaf7_ebx: int, xcr0: int
+    vendor: bytes,
+    leaf1_eax: int,
+    leaf1_ecx: int,
+    leaf7_ebx: int,
+    xcr0: int,
+    leaf7_ecx: int = 0,
+    leaf7_1_eax: int = 0,
 ) -> dict[str, Any]: ...
 def choose_decode_isa(
     description: dict[str, Any], forced: str | None, format: str, dtype: str

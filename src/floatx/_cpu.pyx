@@ -5,13 +5,14 @@ Looking for faults costs nothing here, so it is done whatever `check` says.
 """
 
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport strncpy
+from cpython.tuple cimport PyTuple_GetItem, PyTuple_GetSlice, PyTuple_Size
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.string cimport memset, strncpy
 
 import numpy as np
 
 from floatx._base.backend import MAXIMA, TCQ_MAPS, Fault
-from floatx._registry.formats import FORMAT_IDS, SCALE_RULES
+from floatx._registry.formats import FORMAT_IDS, SCALE_RULES, takes_int8
 
 
 cdef extern from "runtime/fault.h":

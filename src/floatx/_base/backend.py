@@ -11,7 +11,8 @@ from .arrays import Array
 from .layout import Layout
 
 Handle: TypeAlias = Any
-"""What a back end's own `Tensor` returns. It has the `layout` that it was made from."""
+"""What a back end's own `Tensor` and `matrix` return. It has the number of its `rows`, and
+whether it `takes_int8` activations."""
 
 # In the order of fx_bag_mode, fx_maximum_of and fx_tcq_map.
 MODES = ("sum", "mean", "max")
@@ -46,6 +47,9 @@ class Backend(Protocol):
     """From this many rows of x, BLAS on decoded panels wins: in float32, and with int8."""
 
     def Tensor(self, layout: Layout) -> Handle: ...
+
+    def matrix(self, array: Array, format: str) -> Handle:
+        """A quicker `Tensor`, for contiguous floats that have an axis and no scales."""
 
     def decode(
         self,

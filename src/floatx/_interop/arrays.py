@@ -9,7 +9,7 @@ import numpy as np
 
 from floatx._base.arrays import Array, Shape, native
 from floatx._base.backend import GpuBackend
-from floatx._base.dtypes import FLOATS, DType, dtype_name
+from floatx._base.dtypes import FLOATS, OUTPUTS, DType, dtype_name
 
 from . import dlpack
 
@@ -27,6 +27,8 @@ _DLPACK_BYTES = {
 
 
 _HOST_TYPES = (np.ndarray, np.generic)
+_FLOAT32 = np.dtype(np.float32)
+_COMPUTED = frozenset(OUTPUTS)
 
 
 @functools.cache
@@ -90,6 +92,28 @@ def plain_view(value: Any) -> Array | None:
         return None
 
 
+def contiguous_floats(value: Any) -> tuple[int | Array, Shape, str] | None:
+    """The memory, shape and dtype of a plain array on the host; None for any other argument.
+
+    A tensor gives its address, as making a view of it takes as long as a small product.
+    """
+    if type(value) is np.ndarray:
+        name = dtype_name(value.dtype)
+        if name in _COMPUTED and value.ndim and value.flags.c_contiguous and value.dtype.isnative:
+            return value, value.shape, name
+    elif (torch := sys.modules.get("torch")) and type(value) is torch.Tensor:
+        try:
+            name, shape = _torch_dtypes(value.dtype)[2], value.shape
+            if name in _COMPUTED and shape and value.is_cpu and value.is_contiguous():
+                is_stored = value.untyped_storage().nbytes() and not value.is_neg()
+                return (
+                    (address, shape, name) if is_stored and (address := value.data_ptr()) else None
+                )
+        except (TypeError, RuntimeError):  # sparse and the like
+            pass
+    return None
+
+
 def empty_model(value: Any) -> Any:
     """A model for `like` that keeps neither the memory nor the gradients of `value` alive."""
     return value.new_empty(0, dtype=sys.modules["torch"].uint8) if is_torch(value) else None
@@ -97,9 +121,11 @@ def empty_model(value: Any) -> Any:
 
 def like(model: object, array: Array) -> Any:
     """`array` as a PyTorch tensor if `model` is one, and otherwise as it is."""
-    if not is_torch(model):
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(model, torch.Tensor):
         return array
-    torch = sys.modules["torch"]
+    if type(array) is np.ndarray and array.dtype is _FLOAT32:
+        return torch.from_numpy(array)
     name = dtype_name(array.dtype)
     if not on_host(array):
         if min(array.strides, default=0) < 0:
@@ -108,7 +134,7 @@ def like(model: object, array: Array) -> Any:
             if name not in FLOATS:
                 return torch.from_dlpack(array)
             return torch.from_dlpack(array.view(f"i{array.itemsize}")).view(getattr(torch, name))
-    if name not in FLOATS or name == "float32":
+    if name not in FLOATS:
         return torch.from_numpy(array)
     return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, name))
 
@@ -215,7 +241,6 @@ def _is_freed(tensor: Any) -> bool:
 
 def _from_torch(tensor: Any, name: str) -> Array:
     """Through .numpy() rather than DLPack, as it also stops the storage from being resized."""
-    torch = sys.modules["torch"]
     is_cpu = tensor.is_cpu
     if not (is_cpu or tensor.is_cuda):
         raise TypeError(f"{name} is on the device {tensor.device}, which floatx cannot read")
@@ -224,27 +249,30 @@ def _from_torch(tensor: Any, name: str) -> Array:
             raise ValueError(f"{name} is a tensor whose storage has been freed")
         if not is_cpu:
             return _from_cuda_tensor(tensor.detach().resolve_neg())
-        if tensor.dtype is torch.float32 or not tensor.dtype.is_floating_point:
+        bits, dtype, _ = _torch_dtypes(tensor.dtype)
+        if bits is None:
             return tensor.numpy(force=True)
-        bits = tensor.detach().resolve_neg().view(getattr(torch, f"int{8 * tensor.element_size()}"))
-        return bits.numpy().view(_dtype_of(tensor))
+        return (tensor.resolve_neg() if tensor.is_neg() else tensor).view(bits).numpy().view(dtype)
     except (TypeError, RuntimeError) as error:
         raise TypeError(f"{name} is a kind of tensor that floatx cannot read: {error}") from None
 
 
 def _from_cuda_tensor(tensor: Any) -> Array:
     """No stream need wait for another, as verbs run on PyTorch's."""
-    dtype = _dtype_of(tensor)
+    dtype = _torch_dtypes(tensor.dtype)[1]
     strides = tuple(dtype.itemsize * stride for stride in tensor.stride())
     return view_at(
         tensor.data_ptr(), tuple(tensor.shape), strides, dtype, tensor.device.index, tensor
     )
 
 
-def _dtype_of(tensor: Any) -> DType:
-    return _dtype_named(
-        str(tensor.dtype).removeprefix("torch.").replace("float4_e2m1fn_x2", "uint8")
-    )
+@functools.cache
+def _torch_dtypes(dtype: Any) -> tuple[Any, DType, str]:
+    """The integers to view it as, or None if `numpy` takes it as it is; NumPy's own; its name."""
+    name = str(dtype).removeprefix("torch.")
+    is_exotic = name.startswith(("bfloat", "float8", "float4"))
+    bits = getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}") if is_exotic else None
+    return bits, _dtype_named(name.replace("float4_e2m1fn_x2", "uint8")), name
 
 
 def _from_dlpack(value: Any, name: str) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from floatx._base.arrays import Array
-from floatx._base.dtypes import FLOATS, FP8, dtype_name
+from floatx._base.dtypes import dtype_name
 from floatx._interop.arrays import as_array, cuda, empty_model, gpu_of, is_torch, on_host
 from floatx._interop.devices import check_device, device_of
 from floatx._interop.loans import borrow
@@ -19,6 +19,8 @@ from .storage import readable
 from .values import Values, describe, rebuild
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])
+
+_ARGUMENT_DTYPES = frozenset(("float32", "float16", "bfloat16", "float64"))
 
 
 def on_device_of(name: str) -> Callable[[Verb], Verb]:
@@ -33,8 +35,8 @@ def on_device_of(name: str) -> Callable[[Verb], Verb]:
             leader = leader._values.data if isinstance(leader, QArray) else leader
             if type(leader) is np.ndarray or (gpu := gpu_of(leader)) is None:
                 return verb(*args, **kwargs)
-            models = map(_model_of, (*args, *kwargs.values()))
-            for_torch = any(is_torch(model) and model.is_cuda for model in models)
+            models = map(model_of, (*args, *kwargs.values()))
+            for_torch = any(model is not None and model.is_cuda for model in models)
             with cuda().exchange.running_on(gpu, for_torch):
                 return verb(*args, **kwargs)
 
@@ -238,16 +240,26 @@ def as_values(x: Any, name: str) -> Values:
         if v.format.name == "float64" and v.data.itemsize == 1:  # encoders read these as an array
             return v.viewing(readable(v.data).view("float64"), v.shape)
         return v
+    array = as_floats(x, name)
+    return Values(array, REGISTRY[dtype_name(array.dtype)], array.shape, model=model_of(x))
+
+
+def as_floats(x: Any, name: str) -> Array:
+    """The same as an array, for which a QArray is decoded."""
+    if isinstance(x, QArray):
+        return values_of(x).decoded()
     array = as_array(x, name)
-    dtype = dtype_name(array.dtype)
-    if dtype not in FLOATS or dtype in FP8:
+    if dtype_name(array.dtype) not in _ARGUMENT_DTYPES:
         raise TypeError(f"{name} must be float32, float16, bfloat16 or float64, not {array.dtype}")
-    return Values(array, REGISTRY[dtype], array.shape, model=x if is_torch(x) else None)
+    return array
 
 
-def _model_of(argument: Any) -> Any:
+def model_of(argument: Any) -> Any:
+    """The tensor, if any, that results are to be like."""
+    if is_torch(argument):
+        return argument
     values = getattr(argument, "_values", None) if isinstance(argument, QArray) else None
-    return argument if values is None else values.model
+    return values and values.model
 
 
 def _unpickle(

@@ -8,6 +8,7 @@ import numpy as np
 
 from floatx._base.arrays import Array, Shape, has_contiguous_rows
 from floatx._base.backend import Handle
+from floatx._base.dtypes import dtype_name
 from floatx._base.layout import Adjustments, Axis, Layout, merged
 from floatx._interop.arrays import (
     contiguous,
@@ -21,7 +22,7 @@ from floatx._interop.devices import backend_of, moved, running_beside
 from floatx._interop.loans import Loans, borrow
 from floatx._interop.output import Output
 from floatx._interop.runtime import thread_count
-from floatx._registry.formats import Traits, find_format
+from floatx._registry.formats import REGISTRY, Traits, find_format
 
 from .adjustments import check_adjustments, of_rows
 from .codebook import Codebook, codebook_for, decoding_tables
@@ -296,6 +297,26 @@ class Values:
     def decoded(self, threads: int | None = None, dtype: str = "float32") -> Array:
         """As a new array."""
         return self.decode(None, Output(None, self.shape, dtype, [self.data]), threads).array
+
+
+def floats(array: Array) -> Values:
+    return Values(array, REGISTRY[dtype_name(array.dtype)], array.shape)
+
+
+def handle_of(array: Array) -> Handle:
+    """A quicker `floats(array).handle()`, for an argument that is new at each call."""
+    if array.ndim and is_contiguous(array):
+        return backend_of(array).matrix(array, dtype_name(array.dtype))
+    return floats(array).handle()
+
+
+def decode_floats(array: Array, output: Output, threads: int) -> Output:
+    """Likewise for `floats(array).decode`."""
+    if (out := output.array).size:
+        backend_of(out).decode(
+            handle_of(array), None, out, output.dtype, False, output.fresh, threads
+        )
+    return output
 
 
 def describe(

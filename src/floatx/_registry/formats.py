@@ -5,6 +5,8 @@ import enum
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from floatx._base.layout import Layout
+
 from . import table
 
 FORMAT_IDS = {row["name"]: i for i, row in enumerate(table.FORMATS)}
@@ -12,6 +14,7 @@ FORMAT_IDS = {row["name"]: i for i, row in enumerate(table.FORMATS)}
 SCALE_RULES = table.SCALE_RULES
 """The dtype of each rule's scales, in the order of fx_scale_rule."""
 
+_GROUP = 16  # integer levels share a scale in runs of this many
 _READING_VERBS = ("dequantize", "get_rows", "embedding_bag", "linear", "topk", "repack")
 
 
@@ -118,3 +121,12 @@ def find_format(format: object) -> Traits:
             return found
         raise ValueError(f"GGUF type {format.name} is not a format that floatx decodes")
     raise TypeError(f"format must be a name or a gguf.GGMLQuantizationType, not {format!r}")
+
+
+def takes_int8(layout: Layout) -> bool:
+    """Whether the levels are integers, and each group of them shares a scale."""
+    if not REGISTRY[layout.format].has_integer_levels:
+        return False
+    if layout.packing and layout.packing.groups is not None:
+        return False
+    return layout.scale is None or layout.run % _GROUP == 0 or layout.run >= layout.cols

@@ -19,7 +19,7 @@ from .ops.linear import LINEAR_PANEL_ROWS, linear
 from .ops.quantize import block_maxima, compute_scales, encode_elements, encode_rowwise
 from .ops.set_rows import keep_last_mentions, put_rows
 from .ops.tcq import tcq_encode, tcq_encode_rows, tcq_transform
-from .tensor import Tensor
+from .tensor import Tensor, matrix
 
 __all__ = [
     "LINEAR_PANEL_ROWS",
@@ -33,6 +33,7 @@ __all__ = [
     "exchange",
     "keep_last_mentions",
     "linear",
+    "matrix",
     "namespace",
     "put_rows",
     "tcq_encode",

@@ -9,7 +9,7 @@ import numpy as np
 from floatx._base.arrays import Array
 from floatx._base.dtypes import dtype_name
 from floatx._base.layout import Adjustments, Axis, Layout, Packing, Streams, merged
-from floatx._registry.formats import FORMAT_IDS, REGISTRY
+from floatx._registry.formats import FORMAT_IDS, REGISTRY, takes_int8
 from floatx._registry.table import MAX_AXES
 
 from .launch import TILE, WARP, address, ceil_div, lanes_for
@@ -76,12 +76,12 @@ class _Structure(ctypes.Structure):
 class Tensor:
     """Kernels take `argument`, and those that read the tensor are compiled with `constants`."""
 
-    __slots__ = ("argument", "constants", "is_rotated", "layout", "rows")
+    __slots__ = ("argument", "constants", "is_rotated", "layout", "rows", "takes_int8")
 
     def __init__(self, layout: Layout) -> None:
         if len(layout.axes) > MAX_AXES:
             raise ValueError(f"{len(layout.axes)} axes, where the limit is {MAX_AXES}")
-        self.layout, self.rows = layout, layout.rows
+        self.layout, self.rows, self.takes_int8 = layout, layout.rows, takes_int8(layout)
         self.is_rotated = REGISTRY[layout.format].is_rotated
         # CuPy passes a NumPy array of one item by value.
         self.argument = np.frombuffer(bytes(_structure(layout)), f"V{ctypes.sizeof(_Structure)}")
@@ -97,6 +97,12 @@ class Tensor:
 
     def threads_per_row(self) -> int:
         return ceil_div(self.layout.cols, TILE) * self.lanes()
+
+
+def matrix(array: Array, format: str) -> Tensor:
+    rows, row_bytes = math.prod(array.shape[:-1]), array.shape[-1] * array.itemsize
+    axes = merged([Axis(rows, row_bytes, max(rows, 1), 0)])
+    return Tensor(Layout(format, array, axes, array.shape[-1], row_bytes))
 
 
 def rows_of(array: Array) -> Tensor:

@@ -1,6 +1,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+import torch
 
 import floatx as fx
 
@@ -91,3 +92,24 @@ def test_a_tensor_in_gives_a_tensor_out(name, n_rows, rng):
 def test_bad_arguments(q, change, error, message):
     with pytest.raises(error, match=message):
         fx.linear(**{"x": np.ones(64), "q": q, **change})
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("activations", ["float32", "int8"])
+@pytest.mark.parametrize("shape", [(64,), (1, 64), (2, 3, 64), (70, 64), (0, 64)])
+def test_the_usual_call_gives_the_bits_of_any_other(shape, activations, dtype, rng):
+    q = fx.quantize(rng.standard_normal((19, 64), np.float32), "q8_0")
+    x, bias = (torch.from_numpy(rng.standard_normal(s)).to(dtype) for s in (shape, 38))
+    out = torch.empty((*shape[:-1], 19), dtype=dtype)
+    fx.linear(x, q, bias[::2], activations=activations, out=out)
+    for same in (x, x.clone().requires_grad_(), torch.nn.Parameter(x), torch._neg_view(-x)):
+        y = fx.linear(same, q, bias[::2], activations=activations, dtype=dtype)
+        assert y.dtype == dtype and torch.equal(y, out)
+
+
+def test_tensors_without_plain_memory_are_refused():
+    q, freed = fx.zeros((2, 32), "q8_0"), torch.ones(3, 32)[1:]
+    freed.untyped_storage().resize_(0)
+    for x in (freed, torch.ones(1, 32).to_sparse(), torch.ones(1, 32, device="meta")):
+        with pytest.raises((TypeError, ValueError), match="^x is"):
+            fx.linear(x, q)

@@ -9,10 +9,10 @@ from floatx._interop.devices import moved, namespace_of
 from floatx._qarray.indices import as_integers, check_range
 from floatx._qarray.values import Values
 
-from .product import dense, floats, multiply
+from .product import dense, multiply
 
 
-def check_experts(given: Any, x: Values, weights: Values) -> Array:
+def check_experts(given: Any, x: Array, weights: Values) -> Array:
     """As a copy on the host, where the work is shared out."""
     experts = moved(as_integers(weights.data, given, "experts"), "cpu").copy()
     if not experts.ndim or x.shape[:-1] not in (experts.shape, experts.shape[:-1]):
@@ -25,7 +25,7 @@ def check_experts(given: Any, x: Values, weights: Values) -> Array:
 
 
 def multiply_by_experts(
-    x: Values,
+    x: Array,
     weights: Values,
     bias: Array | None,
     experts: Array,
@@ -34,20 +34,14 @@ def multiply_by_experts(
     threads: int,
 ) -> None:
     """Fills a row of `out` for each entry of `experts`. A matrix meets all its tokens at once."""
-    xp, rows = namespace_of(out), dense(x, threads)
+    xp, rows, out = namespace_of(out), dense(x, threads), out.reshape(experts.size, -1)
     order = experts.reshape(-1).argsort(kind="stable")
     chosen = experts.reshape(-1)[order]
     ends = [*(np.flatnonzero(chosen[1:] != chosen[:-1]) + 1).tolist(), len(order)]
     places, tokens = xp.asarray(order), xp.asarray(order // (len(order) // len(rows)))
     for start, end in zip([0, *ends], ends, strict=False):
         expert, sums = int(chosen[start]), xp.empty((end - start, out.shape[1]), np.float32)
-        multiply(
-            floats(rows.take(tokens[start:end], axis=0)),
-            weights.matrix(expert),
-            sums,
-            int8,
-            threads,
-        )
+        multiply(rows.take(tokens[start:end], axis=0), weights.matrix(expert), sums, int8, threads)
         if bias is not None:
             with np.errstate(all="ignore"):
                 sums += bias[expert]

@@ -9,10 +9,10 @@ from floatx._base.arrays import Array
 from floatx._interop.arrays import like
 from floatx._interop.devices import namespace_of
 from floatx._interop.runtime import thread_count
-from floatx._qarray.qarray import QArray, on_device_of, values_of
+from floatx._qarray.qarray import QArray, model_of, on_device_of, values_of
 from floatx._qarray.values import Values
 
-from .product import allows_int8, check_operands, dense, floats, multiply
+from .product import allows_int8, check_operands, dense, multiply
 
 _QUERIES = 512  # that meet the rows at once
 _SCORES = 1 << 18  # that are held at once, unless k asks for more
@@ -31,27 +31,25 @@ def topk(
     The other arguments are those of `linear`.
     """
     table, int8, threads = values_of(q), allows_int8(activations), thread_count(threads)
-    values = check_operands(x, table)
+    x, model = check_operands(x, table), model_of(x)
     if isinstance(k, bool) or not hasattr(k, "__index__"):
         raise TypeError(f"k must be an integer, not {k!r}")
     if not 0 <= (k := int(k)) <= table.shape[0]:
         raise ValueError(f"k must be from 0 to the {table.shape[0]} rows of q, not {k}")
 
-    xp, leading = namespace_of(table.data), values.shape[:-1]
+    xp, leading = namespace_of(table.data), x.shape[:-1]
     n_queries = math.prod(leading)
     scores, rows = (xp.empty((n_queries, k), dtype) for dtype in (np.float32, np.int64))
     if scores.size:
-        queries = dense(values, threads)
+        queries = dense(x, threads)
         step = math.ceil(n_queries / math.ceil(n_queries / _QUERIES))
         for first in range(0, n_queries, step):
             part = slice(first, first + step)
-            scores[part], rows[part] = _search(floats(queries[part]), table, k, int8, threads)
-    return like(values.model, scores.reshape(*leading, k)), like(
-        values.model, rows.reshape(*leading, k)
-    )
+            scores[part], rows[part] = _search(queries[part], table, k, int8, threads)
+    return like(model, scores.reshape(*leading, k)), like(model, rows.reshape(*leading, k))
 
 
-def _search(x: Values, table: Values, k: int, int8: bool, threads: int) -> tuple[Array, Array]:
+def _search(x: Array, table: Values, k: int, int8: bool, threads: int) -> tuple[Array, Array]:
     """Only rows that reach some query's k-th best score so far are sorted. Blocks of rows start
     small and double, so that each brings about k of those for a query."""
     xp, n_queries, n_rows = namespace_of(table.data), x.shape[0], table.shape[0]

@@ -4,18 +4,20 @@ from typing import Any
 
 import numpy as np
 
+from floatx import _cpu
 from floatx._base.arrays import Array, Shape
+from floatx._base.dtypes import output_name
+from floatx._interop.arrays import contiguous_floats, like
 from floatx._interop.devices import beside, namespace_of
 from floatx._interop.output import Output
 from floatx._interop.runtime import thread_count
-from floatx._qarray.qarray import QArray, as_values, on_device_of, values_of
-from floatx._qarray.values import Values
+from floatx._qarray.qarray import QArray, as_floats, model_of, on_device_of, values_of
+from floatx._qarray.values import Values, decode_floats
 
 from .experts import check_experts, multiply_by_experts
-from .product import allows_int8, check_operands, floats, multiply
+from .product import allows_int8, check_operands, multiply, widened
 
 
-@on_device_of("q")
 def linear(
     x: Any,
     q: QArray,
@@ -47,38 +49,67 @@ def linear(
         threads: The most threads to use; by default `cpu_info().threads`.
     """
     weights, int8, threads = values_of(q), allows_int8(activations), thread_count(threads)
-    values = check_operands(x, weights, 2 if experts is None else 3)
-    if experts is not None:
-        experts = check_experts(experts, values, weights)
-    if bias is not None:
-        bias = _checked_bias(bias, weights, threads)
+    if (
+        out is None
+        and experts is None
+        and _needs_no_steps(weights)
+        and (rows := contiguous_floats(x))
+    ):
+        offsets = bias if bias is None else _checked_bias(bias, weights, threads).copy()
+        sums = _cpu.apply_layer(rows, weights.handle(True, True), offsets, int8, threads)
+        if sums is not None:
+            return like(x, sums if dtype is None else _rounded(sums, dtype, threads))
+    return _linear(x, q, bias, int8, dtype, experts, out, threads)
 
-    leading: Shape = values.shape[:-1] if experts is None else experts.shape
-    inputs = [weights.data] if out is None else weights.arrays() + values.arrays()
-    output = Output(out, (*leading, n_outputs := weights.shape[-2]), dtype, inputs)
+
+def _needs_no_steps(weights: Values) -> bool:
+    """Whether these are a matrix on the host, which the kernel's product alone applies."""
+    if weights.adjustments or weights.format.is_rotated or type(weights.data) is not np.ndarray:
+        return False
+    return len(weights.shape) == 2 and not (weights.parts and weights.parts.order is not None)
+
+
+def _rounded(sums: Array, dtype: Any, threads: int) -> Array:
+    if (name := output_name(dtype)) == "float32":
+        return sums
+    return decode_floats(sums, Output(None, sums.shape, name, [sums]), threads).array
+
+
+@on_device_of("q")
+def _linear(
+    x: Any, q: QArray, bias: Any, int8: bool, dtype: Any, experts: Any, out: Any, threads: int
+) -> Any:
+    """All that the CPU's short cut leaves, the errors included."""
+    weights = values_of(q)
+    rows = check_operands(x, weights, 2 if experts is None else 3)
+    if experts is not None:
+        experts = check_experts(experts, rows, weights)
+    inputs = [weights.data] if out is None else [*weights.arrays(), rows]
+    if bias is not None:
+        inputs.append(bias := _checked_bias(bias, weights, threads))
+
+    leading: Shape = rows.shape[:-1] if experts is None else experts.shape
+    output = Output(out, (*leading, weights.shape[-2]), dtype, inputs)
     sums = output.array
     if not sums.size:
-        return output.result(values.model)
-    if output.dtype != "float32" or not getattr(sums.flags, "aligned", True):
+        return output.result(model_of(x))
+    if output.dtype != "float32" or not (out is None or getattr(sums.flags, "aligned", True)):
         sums = namespace_of(sums).empty(sums.shape, np.float32)
     if experts is not None:
-        multiply_by_experts(
-            values, weights, bias, experts, sums.reshape(-1, n_outputs), int8, threads
-        )
+        multiply_by_experts(rows, weights, bias, experts, sums, int8, threads)
     else:
-        multiply(values, weights, sums.reshape(-1, n_outputs), int8, threads)
+        multiply(rows, weights, sums, int8, threads)
         if bias is not None:
             with np.errstate(all="ignore"):
                 sums += bias
     if sums is not output.array:
-        floats(sums).decode(None, output, threads)
-    return output.result(values.model)
+        decode_floats(sums, output, threads)
+    return output.result(model_of(x))
 
 
 def _checked_bias(given: Any, weights: Values, threads: int) -> Array:
-    """As a copy, since `out` may be the same memory."""
-    bias = as_values(given, "bias")
+    bias = as_floats(given, "bias")
     if bias.shape != weights.shape[:-1]:
         raise ValueError(f"bias has shape {bias.shape}, not {weights.shape[:-1]}")
-    beside(weights.data, bias.data, "bias")
-    return bias.decoded(threads)
+    beside(weights.data, bias, "bias")
+    return widened(bias, threads)

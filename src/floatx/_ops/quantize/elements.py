@@ -69,7 +69,7 @@ class _Job:
             x = describe(_round_to_odd(x.data), "float32")
         if self.codes.size:
             source = x.handle(keep_rows=False)
-            self._round(source, describe(self.codes.reshape(source.layout.rows, -1), self.format))
+            self._round(source, describe(self.codes.reshape(source.rows, -1), self.format))
         return describe(self.codes, self.format)
 
     def with_given_scales(self, **scaling: Any) -> Values:

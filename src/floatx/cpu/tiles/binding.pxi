@@ -2,6 +2,7 @@
 
 cdef extern from "floatx/api/tensor.h" nogil:
     ctypedef int fx_format
+    int fx_value_bits(fx_format format)
     enum:
         FX_MAX_AXES
         FX_MAX_SIDE
@@ -66,6 +67,9 @@ cdef uint8_t *address(array, const uint8_t **end=NULL) except? NULL:
     return first
 
 
+cdef object FLOAT32 = np.dtype(np.float32), empty = np.empty
+
+
 cdef int describe_operand(fx_operand *operand, array) except -1:
     if array is not None:
         operand.data = address(array)
@@ -94,12 +98,17 @@ cdef int describe_adjustments(fx_adjustments *c, a) except -1:
 
 cdef class Tensor:
     cdef fx_tensor c
-    cdef readonly object layout
+    cdef object owner  # of all that `c` points to
+    cdef readonly bint takes_int8
 
-    def __cinit__(self, layout):
+    @property
+    def rows(self):
+        return self.c.rows
+
+    def __init__(self, layout):
         if len(layout.axes) > FX_MAX_AXES:
             raise ValueError(f"{len(layout.axes)} axes, where the limit is {FX_MAX_AXES}")
-        self.layout = layout
+        self.owner, self.takes_int8 = layout, takes_int8(layout)
         self.c.format = FORMAT_IDS[layout.format]
         self.c.data = address(layout.data, &self.c.end)
         self.c.rows, self.c.cols, self.c.run = layout.rows, layout.cols, layout.run
@@ -121,3 +130,21 @@ cdef class Tensor:
             self.c.side[i] = address(array)
         for i, number in enumerate(layout.parameters[:FX_MAX_SIDE]):
             self.c.parameter[i] = number
+
+
+cdef int describe_matrix(fx_tensor *c, const uint8_t *data, shape, format) except -1:
+    """Fills in a zeroed tensor, for contiguous floats."""
+    c.format, c.data, c.rows, c.cols, c.run = FORMAT_IDS[format], data, 1, 1, 1
+    for axis in range(PyTuple_Size(shape)):
+        c.rows, c.cols = c.rows * c.cols, <object>PyTuple_GetItem(shape, axis)
+    cdef int64_t row_bytes = c.cols * fx_value_bits(c.format) // 8
+    c.end, c.n_axes = data + c.rows * row_bytes, c.rows != 1
+    c.axes[0] = fx_axis(c.rows, row_bytes, max(c.rows, 1), 0)
+    return 0
+
+
+def matrix(array, str format):
+    cdef Tensor self = Tensor.__new__(Tensor)
+    self.owner = array
+    describe_matrix(&self.c, address(array), array.shape, format)
+    return self

@@ -21,7 +21,6 @@ cdef extern from "ops/embedding_bag/job.h" nogil:
 
 
 cdef tuple INDEX_DTYPES = (np.dtype(np.int64), np.dtype(np.int32))
-cdef object FLOAT32 = np.dtype(np.float32), empty = np.empty
 cdef dict BAG_MODES = {"sum": FX_BAG_SUM, "mean": FX_BAG_MEAN, "max": FX_BAG_MAX}
 
 

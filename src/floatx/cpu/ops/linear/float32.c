@@ -93,7 +93,8 @@ FX_INLINE void dot_short_rows(const float *x, const float *weights, int cols, vf
 __attribute__((noinline)) static void multiply_short_rows(const fx_linear_job *job, int64_t first,
                                                           int64_t end, fx_reader *reader) {
     const int cols = (int)job->weights->cols, panel_rows = SHORT_PANEL / cols / ROWS * ROWS;
-    _Alignas(FX_LINE) float panel[SHORT_PANEL + FX_TILE] = {0};
+    _Alignas(FX_LINE) float panel[SHORT_PANEL + FX_TILE];
+    memset(panel, 0, (FX_MIN((end - first + ROWS) * cols, SHORT_PANEL) + FX_LANES) * sizeof *panel);
     fx_totals totals[FX_LINEAR_BATCH];
     for (int64_t row = first; row < end; row += panel_rows) {
         const int n_rows = (int)FX_MIN(end - row, panel_rows);

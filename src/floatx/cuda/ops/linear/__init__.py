@@ -7,7 +7,7 @@ from floatx._base.arrays import Array
 from floatx.cuda.launch import WARP, ceil_div, launch
 from floatx.cuda.tensor import Tensor
 
-LINEAR_PANEL_ROWS = (17, 33)
+LINEAR_PANEL_ROWS: tuple[float, float] = (17, 33)
 
 _MAX_BATCH = 8  # as in linear.cu
 _INT8_BLOCK = 32  # as in activations.cuh
