@@ -1,5 +1,6 @@
 """A QArray follows the tensors that it views, and tells autograd when it writes to them."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -54,8 +55,8 @@ def fresh(tensors):
 @pytest.mark.parametrize("moved", ["data", "scale", "zero_point", "bias", "global_scale"])
 def test_a_qarray_and_its_views_follow_a_tensor_that_moves(moved, read, tensors):
     q = fx.QArray(format="uint8", **tensors)
-    keys = [np.s_[:], np.s_[3:], np.s_[::-2]]
-    views = [q, *(q[key] for key in keys[1:])]
+    keys = [np.s_[:], np.s_[:], np.s_[3:], np.s_[::-2]]
+    views = [q, copy.copy(q), *(q[key] for key in keys[2:])]
     for view in views:
         read(view)
     tensors[moved].share_memory_().add_(1)
@@ -167,11 +168,12 @@ def test_autograd_learns_of_a_write_to_out(write, view):
     assert_is_spoilt(loss)
 
 
-def test_autograd_learns_of_set_rows(tensors):
+@pytest.mark.parametrize("view", [lambda q: q[1:], copy.copy])
+def test_autograd_learns_of_set_rows(view, tensors):
     del tensors["zero_point"], tensors["global_scale"]
     q = fx.QArray(format="uint8", **tensors)
     losses = [saved_by_autograd(t) for t in (*tensors.values(), q.scale)]
-    fx.set_rows(q[1:], [0], torch.ones(1, 128))
+    fx.set_rows(view(q), [0], torch.ones(1, 128))
     for loss in losses:
         assert_is_spoilt(loss)
 

@@ -199,6 +199,10 @@ class QArray:
         extra = "".join(f", {name}={value}" for name, value in beside.items() if value)
         return f"QArray({self.format!r}, shape={self.shape}{extra}, nbytes={self.nbytes})"
 
+    def __copy__(self) -> "QArray":
+        # Through __reduce__, it would view the same tensors and not know of them.
+        return wrap(values_of(self), type(self))
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the checks, so that a pickle outlives changes to the private state.
         # As NumPy's arrays, since PyTorch cannot unpickle a tensor of FP8.
