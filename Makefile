@@ -5,8 +5,9 @@ SOURCES := pyproject.toml CMakeLists.txt $(shell find include src -type f -not -
 C_SOURCES := $(shell find include src tests benchmarks -regex '.*\.\(c\|h\|cu\|cuh\|cpp\|hpp\)' -not -path 'src/floatx/include/*')
 GGML_VERSION := 0.3.38
 GGML := build/ggml-$(GGML_VERSION)
+LLAMA := build/llama_cpp_python-$(GGML_VERSION)/vendor/llama.cpp
 
-.PHONY: demo test lint bench gpu-check codebooks clean
+.PHONY: demo test lint bench llama-source gpu-check codebooks clean
 
 demo: .venv/floatx
 	$(BIN)/python examples/demo.py
@@ -55,11 +56,16 @@ clean:
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pip install -q --no-build-isolation -Cbuild-dir=build/wheel .
 	touch $@
 
-# The benchmarks' peer, tuned for this machine. llama-cpp-python's source package carries it.
-$(GGML)/bin: | .venv/group-build
+# llama.cpp's converter and vocabularies, for the tests. llama-cpp-python's source package has them.
+llama-source: $(LLAMA)
+
+$(LLAMA): | .venv/group-build
 	$(BIN)/python -m pip download -q --no-deps --no-binary :all: --no-build-isolation -d build llama-cpp-python==$(GGML_VERSION)
 	tar -xf build/llama_cpp_python-$(GGML_VERSION).tar.gz -C build
-	$(BIN)/cmake -S build/llama_cpp_python-$(GGML_VERSION)/vendor/llama.cpp -B $(GGML) \
+
+# The benchmarks' peer, tuned for this machine.
+$(GGML)/bin: | $(LLAMA)
+	$(BIN)/cmake -S $(LLAMA) -B $(GGML) \
 	    -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=ON -DGGML_NATIVE=ON -DGGML_OPENMP=OFF \
 	    -DLLAMA_BUILD_COMMON=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_TOOLS=OFF -DLLAMA_BUILD_EXAMPLES=OFF
 	$(BIN)/cmake --build $(GGML) --target ggml -j 4

@@ -8,13 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from floatx._interop.runtime import thread_count
+from floatx.checkpoint import models
 from floatx.checkpoint.contents import read_contents
 from floatx.checkpoint.convert.cluster import check_client
 from floatx.checkpoint.convert.destination import Destination
 from floatx.checkpoint.convert.pipeline import plan_pipeline
 from floatx.checkpoint.convert.plan import FILE_SUFFIXES, make_plan
 from floatx.checkpoint.convert.run import carry_out
+from floatx.checkpoint.convert.sizes import in_bytes
 from floatx.checkpoint.convert.summary import Summary
+from floatx.checkpoint.convert.targets import check_formats
+from floatx.checkpoint.convert.targets.request import formats_named
+from floatx.checkpoint.files import hub
 from floatx.checkpoint.files.source import components, fetch
 
 
@@ -22,9 +27,12 @@ def convert(
     source: str | os.PathLike[str],
     destination: str | os.PathLike[str],
     *,
-    to: Any = "bfloat16",
+    to: Any = None,
     overrides: Mapping[str, Any] | None = None,
     imatrix: str | os.PathLike[str] | None = None,
+    split_max_size: int | str | None = None,
+    config: Mapping[str, Any] | None = None,
+    pre_tokenizer: str | None = None,
     dry_run: bool = False,
     allow_unscaled: bool = False,
     threads: int | None = None,
@@ -36,12 +44,18 @@ def convert(
     Args:
         source: Anything that `load` takes, or for a folder a whole diffusers pipeline.
         destination: A new or empty folder, or a new `.safetensors` or `.gguf` file. While one
-            conversion writes to it, another is refused.
+            conversion writes to it, another is refused. A Hugging Face model becomes a `.gguf`
+            file that llama.cpp runs, and a GGUF model a folder that transformers loads.
         to: bfloat16, float16 or float32, where tensors stored as float32 stay so; fp8 or nvfp4 for
-            a Hugging Face folder; or for a GGUF file any GGUF type that floatx encodes.
+            a Hugging Face folder; or for a GGUF file any GGUF type that floatx encodes. By
+            default bfloat16, or to and from GGUF float16 where that loses less.
         overrides: From shell-style patterns to the format, or "keep", of the matrices whose names
             they match. The first match decides.
         imatrix: A file of llama.cpp's importance for each column, to encode GGUF types with.
+        split_max_size: The most bytes, or such as "4GB", in each part of a GGUF file or each shard
+            of a folder that is made from one.
+        config: Settings that take the place of config.json's, on the way to GGUF or back.
+        pre_tokenizer: llama.cpp's name for the rules that split a text, if floatx cannot tell it.
         dry_run: Make every check that precedes writing, and write nothing.
         allow_unscaled: As in `load`.
         threads: The most threads that compute; by default `cpu_info().threads`.
@@ -53,9 +67,16 @@ def convert(
         check_client(client)
     if not (progress is None or callable(progress)):
         raise TypeError(f"progress must be a function, not {type(progress).__name__}")
-    path = fetch(source, out := Path(destination))
+    out, amendments = Path(destination), models.Amendments.checked(config, pre_tokenizer)
+    split = None if split_max_size is None else in_bytes(split_max_size, "split_max_size")
+    if out.suffix.lower() == ".gguf" and not os.path.exists(source):
+        # All that can be refused without the weights is, before they are downloaded.
+        check_formats(formats_named(to, overrides or {}), ".gguf", True, imatrix is not None)
+        models.describe(hub.download(source, only=[*models.FILES]), amendments)
+    path = fetch(source, out)
     read = partial(read_contents, allow_unscaled=allow_unscaled, as_model=True)
     request: dict[str, Any] = {"to": to, "overrides": overrides, "imatrix": imatrix}
+    request |= {"amendments": amendments, "split": split}
     if out.suffix.lower() not in FILE_SUFFIXES and (names := components(path)):
         plan = plan_pipeline(path, {name: read(path / name) for name in names}, out, **request)
     else:

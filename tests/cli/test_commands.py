@@ -66,7 +66,7 @@ def test_the_progress_bar(tmp_path, capsys, monkeypatch):
         (["inspect", "absent.gguf"], "floatx: absent.gguf: No such file or directory\n"),
         (["inspect", "."], "holds no safetensors or GGUF file"),
         (["convert", fixture("comfy-quant-fp8"), "out"], "must end in .safetensors"),
-        (["convert", fixture("fp8-block"), "out.gguf"], "from a GGUF file only"),
+        (["convert", fixture("fp8-block"), "out.gguf"], "has no tokenizer"),
         (["convert", fixture("fp8-block"), "out", "--to", "bfloat"], "did you mean bfloat16"),
         (["convert", fixture("fp8-block"), "out", "--to", "tcq3"], "does not write tcq3"),
         (["convert", fixture("fp8-block"), "out", "--threads", "0"], "threads must be"),

@@ -1,8 +1,9 @@
-"""Decode or quantise a checkpoint. The same command resumes an interrupted run."""
+"""Decode or quantise a checkpoint, also to GGUF and back. The same command resumes it."""
 
 from __future__ import annotations
 
 import argparse
+import json
 import sys
 import time
 from collections import defaultdict
@@ -23,10 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("destination", help="a new or empty folder, or a new .safetensors or .gguf file")
     add(
         "--to",
-        default="bfloat16",
         metavar="FORMAT",
-        help="bfloat16 (the default), float16 or float32; fp8 or nvfp4 for a folder; "
-        "a type such as q4_k for a GGUF file",
+        help="bfloat16, float16 or float32; fp8 or nvfp4 for a folder; a type such as q4_k for a "
+        "GGUF file. By default bfloat16, or to and from GGUF float16 where that loses less",
     )
     add(
         "--override",
@@ -38,6 +38,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "may be repeated, and the first match decides",
     )
     add("--imatrix", metavar="FILE", help="llama.cpp's importance matrix, for GGUF types")
+    add(
+        "--split-max-size",
+        metavar="SIZE",
+        help="split a GGUF file, or a folder's weights made from one, into parts of such as 4GB",
+    )
+    add(
+        "--config",
+        type=_setting,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a setting in place of config.json's, on the way to GGUF or back; may be repeated",
+    )
+    add(
+        "--pre-tokenizer",
+        metavar="NAME",
+        help="llama.cpp's name for the rules that split a text, if floatx cannot tell it",
+    )
     add("--dry-run", action="store_true", help="check everything and print the plan; write nothing")
     add_allow_unscaled(parser)
     add("--threads", type=int, metavar="N", help="the most threads that compute")
@@ -58,6 +76,9 @@ def run(arguments: argparse.Namespace) -> None:
             to=arguments.to,
             overrides=overrides,
             imatrix=arguments.imatrix,
+            split_max_size=arguments.split_max_size,
+            config=dict(arguments.config),
+            pre_tokenizer=arguments.pre_tokenizer,
             dry_run=dry_run,
             allow_unscaled=arguments.allow_unscaled,
             threads=arguments.threads,
@@ -66,13 +87,15 @@ def run(arguments: argparse.Namespace) -> None:
         )
 
     _print_changes(summary)
-    if dry_run:
+    is_split = len(summary.files) > 1 and arguments.destination.lower().endswith(".gguf")
+    if dry_run or is_split:
         print()
         print_table([("size", "file"), *((size(n), f) for f, n in summary.files.items())], "><")
     bits = f", {8 * summary.nbytes / summary.n_values:.2f} bits a value" if summary.n_values else ""
+    place = f"{len(summary.files)} parts" if is_split else arguments.destination
     print(
         f"\n{'Would write' if dry_run else 'Wrote'} {size(summary.nbytes)} "
-        f"({summary.nbytes:,} bytes{bits}) to {plain(arguments.destination)} "
+        f"({summary.nbytes:,} bytes{bits}) to {plain(place)} "
         f"from {size(summary.source_nbytes)}"
         + ("" if dry_run else f" in {time.perf_counter() - start:.1f} s")
     )
@@ -91,10 +114,22 @@ def _override(text: str) -> tuple[str, str]:
     return pattern, format
 
 
+def _setting(text: str) -> tuple[str, Any]:
+    key, sign, value = text.partition("=")
+    if not (key and sign):
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    try:
+        return key, json.loads(value)
+    except ValueError as error:
+        if value.startswith(("{", "[", '"')):
+            raise argparse.ArgumentTypeError(f"{value!r} is not JSON: {error}") from None
+        return key, value
+
+
 def _print_changes(summary: Summary) -> None:
     changes = [(n, a, "kept" if a == b else f"to {b}") for (a, b), n in summary.tensors.items()]
     if summary.dropped:
-        changes.append((len(summary.dropped), "calibration and markers", "dropped"))
+        changes.append((len(summary.dropped), "not weights of the result", "dropped"))
     print_table([("tensors", "format", ""), *changes], "><<")
     alike = defaultdict(list)
     for name, why in summary.fallbacks.items():

@@ -7,7 +7,7 @@ import pytest
 
 import floatx as fx
 from files import BF16, assert_same_tensors, edit_json, expected, fixture, read, write
-from floatx.checkpoint.convert import encoded as _encoded
+from floatx.checkpoint import views as _views
 from support import DATA
 
 LAYER = "model.layers.0"
@@ -108,7 +108,7 @@ def test_layers_that_the_loader_renames_or_ties(kind, overrides, tmp_path):
 
 @pytest.mark.parametrize(("to", "error"), [("fp8", 0.0265), ("nvfp4", 0.095)])
 def test_bands_join_up_and_the_error_is_the_true_one(to, error, tmp_path, rng, monkeypatch):
-    monkeypatch.setattr(_encoded, "PIECE_VALUES", 1)
+    monkeypatch.setattr(_views, "PIECE_VALUES", 1)
     x = (rng.normal(size=(300, 208)) * np.arange(1, 301)[:, None]).astype(BF16)
     summary = fx.convert(dense_folder(tmp_path, "ct-int8", **{DOWN: x}), tmp_path / "out", to=to)
     q = fx.load(tmp_path / "out")[DOWN]
@@ -173,7 +173,7 @@ def test_defaults_and_fallbacks(tmp_path):
 @pytest.mark.parametrize("to", ["fp8", "nvfp4"])
 @pytest.mark.parametrize("value", [np.nan, -np.inf])
 def test_a_value_that_cannot_be_encoded(value, to, tmp_path, monkeypatch):
-    monkeypatch.setattr(_encoded, "PIECE_VALUES", 1)
+    monkeypatch.setattr(_views, "PIECE_VALUES", 1)
     x = np.ones((300, 32), BF16)
     x[200, 5] = value
     source = dense_folder(tmp_path, "ct-int8", **{DOWN: x})

@@ -103,7 +103,7 @@ class Destination:
         self._id = self._unfinished_job() or int.from_bytes(os.urandom(6))
         self._own = self._work / f"job-{self._id:012x}"
         files = self._plan.files
-        if not self._plan.is_folder:  # a link may lead to another name
+        if not self._plan.is_folder and len(files) == 1:  # a link may lead to another name
             files = [files[0]._replace(name=self._path.name)]
         self.tasks = [Task.of(file, self._folder, self._own) for file in files]
         self._require_no_other_files()
@@ -170,8 +170,9 @@ class Destination:
     def _require_no_other_files(self) -> None:
         ours = set(published(self._folder, self._own).values())
         if not self._plan.is_folder:
-            if self._path.exists() and self._path not in ours:
-                raise self._in_the_way()
+            for final in (task.final for task in self.tasks):
+                if os.path.lexists(final) and final not in ours:
+                    raise self._in_the_way(None if final == self._path else final)
             return
         if self._is_intact():
             ours |= {p for file in (*ours, *(t.final for t in self.tasks)) for p in file.parents}
@@ -183,8 +184,8 @@ class Destination:
                     "choose a new or empty folder"
                 )
 
-    def _in_the_way(self) -> FileExistsError:
-        given = self._plan.destination
+    def _in_the_way(self, part: Path | None = None) -> FileExistsError:
+        given = part or self._plan.destination
         return FileExistsError(f"{given} already exists; remove it or choose another name")
 
     def _require_space(self) -> None:

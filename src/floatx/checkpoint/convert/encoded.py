@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,14 +12,13 @@ from floatx._ops.quantize.elements import nvfp4_global_scale
 from floatx._ops.quantize.verb import quantize
 from floatx._qarray.qarray import QArray
 from floatx._qarray.scales import grid_shape
-from floatx._registry.formats import find_format
 from floatx.checkpoint.compare import Meter, Squares
 from floatx.checkpoint.files.imatrix import Importance
-from floatx.checkpoint.files.stored import Entry, Header, Stored
+from floatx.checkpoint.files.stored import Header, Stored
 from floatx.checkpoint.files.stream import Stream
-from floatx.checkpoint.pieces import PIECE_VALUES, pieces
+from floatx.checkpoint.views import Lazy, bands, in_pieces
 
-from .tensors import OutputTensor, UnconvertibleError
+from .tensors import OutputTensor, UnconvertibleError, in_blocks
 
 FP8, FP8_BLOCK = "float8_e4m3fn", (128, 128)
 COMPRESSED_TENSORS = "compressed-tensors"
@@ -34,7 +32,7 @@ class Encoded(OutputTensor):
 
     def write(self, stream: Stream, threads: int | None) -> Squares:
         scales, squares, meter = [], Squares(), Meter(threads)
-        for expert, first_row, band in _bands(self.source.qarray()):
+        for expert, first_row, band in bands(self.source):
             try:
                 q = self.encode(band, expert, threads)
             except ValueError as error:
@@ -57,9 +55,7 @@ class GgufBlocks(Encoded):
 
     @property
     def headers(self) -> tuple[Header, ...]:
-        name, _, shape = self.source[:3]
-        nbytes = math.prod(shape[:-1]) * find_format(self.format).row_bytes(shape[-1])
-        return (Header(name, self.format, shape, nbytes),)
+        return (in_blocks(self.source, self.format),)
 
     @property
     def reads(self) -> list[Stored]:
@@ -77,7 +73,7 @@ class BlockFp8(Encoded):
 
     @property
     def headers(self) -> tuple[Header, ...]:
-        name, _, shape = self.source[:3]
+        name, shape = self.source.name, self.source.shape
         theirs = self.recipe == COMPRESSED_TENSORS
         suffix, dtype = ("_scale", "bfloat16") if theirs else ("_scale_inv", "float32")
         grid = grid_shape(shape, FP8_BLOCK)
@@ -91,7 +87,7 @@ class FusedSet:
     """Matrices that serving engines join, such as q, k and v, and so want one global scale for."""
 
     def __init__(self) -> None:
-        self.members: list[Entry] = []
+        self.members: list[Lazy] = []
 
     @cached_property
     def global_scale(self) -> Array:
@@ -104,7 +100,7 @@ class Nvfp4(Encoded):
 
     @property
     def headers(self) -> tuple[Header, ...]:
-        name, _, (rows, cols) = self.source[:3]
+        name, (rows, cols) = self.source.name, self.source.shape
         return (
             Header.of(f"{name}_global_scale", "float32", (1,)),
             Header.of(f"{name}_packed", "uint8", (rows, cols // 2)),
@@ -126,19 +122,10 @@ class Nvfp4(Encoded):
         )
 
 
-def _bands(q: QArray) -> Iterator[tuple[int, int, QArray]]:
-    """The number of each matrix, and of the first row of each of its bands, with that band."""
-    *experts, rows, cols = q.shape
-    step = max(PIECE_VALUES // cols // FP8_BLOCK[0], 1) * FP8_BLOCK[0]
-    for expert, index in enumerate(np.ndindex(*experts)):
-        for start in range(0, rows, step):
-            yield expert, expert * rows + start, q[(*index, slice(start, start + step))]
-
-
-def _largest_magnitude(entry: Entry) -> float:
+def _largest_magnitude(entry: Lazy) -> float:
     """Refuses what is not finite."""
     largest, first = 0.0, 0
-    for piece in pieces(entry.qarray()):
+    for piece in in_pieces(entry):
         values = np.asarray(piece).reshape(-1)
         greatest, least = float(values.max()), float(values.min())
         if not math.isfinite(greatest - least):

@@ -10,7 +10,8 @@ from floatx.checkpoint.contents import Contents
 from floatx.checkpoint.files import config, side_files
 from floatx.checkpoint.files.source import PIPELINE, subfolders_of_pipeline
 
-from .plan import OutputFile, Plan, make_plan, side_file
+from .output_files import OutputFile
+from .plan import Plan, make_plan, side_file
 from .targets.request import Request, is_matrix
 
 
@@ -24,7 +25,7 @@ def plan_pipeline(
 ) -> Plan:
     shares = _shared_out(overrides or {}, components)
     for name, component in components.items():
-        if formats := Request(component, to, shares[name]).formats - {*OUTPUTS}:
+        if formats := Request(component.entries, to, shares[name]).formats - {*OUTPUTS}:
             raise ValueError(
                 f"{folder} is a diffusers pipeline, which converts to {', '.join(OUTPUTS)}, "
                 f"not to {min(formats)}"

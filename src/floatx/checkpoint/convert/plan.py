@@ -3,42 +3,26 @@
 import hashlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from floatx._base.version import __version__
 from floatx.checkpoint.compare import Squares
 from floatx.checkpoint.contents import Contents
-from floatx.checkpoint.files import config, gguf, safetensors, side_files
+from floatx.checkpoint.files import config, side_files
 from floatx.checkpoint.files.source import WEIGHTS
-from floatx.checkpoint.files.stored import File, Header
+from floatx.checkpoint.files.stored import File
 
 from . import targets
 from .encoded import Encoded
+from .output_files import OutputFile, gguf_files, headers, new_shards, safetensors_file
 from .summary import Summary
 from .targets.request import Choices
 from .tensors import OutputTensor
 
 FILE_SUFFIXES = (".safetensors", ".gguf")
-
-
-class OutputFile(NamedTuple):
-    name: str
-    """Its path within the destination's folder."""
-    head: bytes | File
-    """A header, the whole of a small file, or a file to copy."""
-    tensors: tuple[OutputTensor, ...] = ()
-    alignment: int = 1
-    """Each tensor is padded to a multiple of this."""
-
-    @property
-    def head_bytes(self) -> int:
-        return len(self.head) if isinstance(self.head, bytes) else self.head.size
-
-    @property
-    def nbytes(self) -> int:
-        return self.head_bytes + sum(t.nbytes + -t.nbytes % self.alignment for t in self.tensors)
+_INDEX = WEIGHTS + side_files.INDEX_SUFFIX
 
 
 class Model(NamedTuple):
@@ -49,7 +33,8 @@ class Model(NamedTuple):
     def dropped(self) -> list[str]:
         """A GGUF weight that is copied takes along what a dense one would do without."""
         written = {output.source.name for output in self.choices.outputs}
-        return [name for name in self.checkpoint.dropped if name not in written]
+        dropped = (*self.checkpoint.dropped, *self.choices.dropped)
+        return [name for name in dropped if name not in written]
 
 
 class Plan(NamedTuple):
@@ -94,7 +79,7 @@ class Plan(NamedTuple):
         errors = {name: sums.relative_error for name, sums in squares.items()}
         return Summary(
             files={file.name: file.nbytes for file in self.files},
-            tensors=dict(Counter((o.source.format, o.format) for o in outputs).most_common()),
+            tensors=dict(Counter((o.source_format, o.format) for o in outputs).most_common()),
             dropped=tuple(p + name for p, model in models for name in model.dropped),
             left_out=tuple(self.left_out),
             fallbacks={p + n: why for p, m in models for n, why in m.choices.fallbacks.items()},
@@ -106,8 +91,13 @@ class Plan(NamedTuple):
         )
 
 
-def make_plan(checkpoint: Contents, destination: Path, **request: Any) -> Plan:
+def make_plan(
+    checkpoint: Contents, destination: Path, split: int | None = None, **request: Any
+) -> Plan:
+    """`split` is the most bytes that one file may have."""
     source, container = checkpoint.source, _container(checkpoint, destination)
+    if split and not (container == ".gguf" or (container == "folder" and checkpoint.is_gguf)):
+        raise ValueError("only a GGUF file, or a folder that is made from one, is split by size")
     choices = targets.choose(checkpoint, container, **request)
     inputs, described = {file.path.name: file for file in checkpoint.files}, {}
     if not checkpoint.is_gguf:
@@ -119,15 +109,22 @@ def make_plan(checkpoint: Contents, destination: Path, **request: Any) -> Plan:
 
     rest, left_out = [], list[str]()
     if container == ".gguf":
-        shards = [_gguf_file(checkpoint, destination.name, choices)]
+        shards = gguf_files(destination.name, choices.outputs, choices.metadata, split)
     elif container == ".safetensors":
         strings, stale = {} if checkpoint.is_gguf else checkpoint.metadata, checkpoint.spent_keys
-        shards = [_safetensors_file(destination.name, choices.outputs, strings, stale)]
+        shards = [safetensors_file(destination.name, choices.outputs, strings, stale)]
+    elif checkpoint.is_gguf:
+        shards = new_shards(choices.outputs, split)
+        rest = [OutputFile(name, text) for name, text in choices.files.items()]
+        rest += [_index(_INDEX, shards)] if len(shards) > 1 else []
+        rest += _config(choices)
     else:
         shards = _shards(checkpoint, choices.outputs)
         copied, left_out = side_files.find(source.folder, {*inputs, *described})
         rest = [side_file(source.folder, name) for name in copied]
-        rest += _descriptions(checkpoint, shards, choices)
+        if source.index_name:
+            rest.append(_index(_INDEX if _has_any_name(checkpoint) else source.index_name, shards))
+        rest += _config(choices)
     read = [file.path for file in (inputs | described).values()]
     return Plan(
         destination,
@@ -139,7 +136,7 @@ def make_plan(checkpoint: Contents, destination: Path, **request: Any) -> Plan:
         inputs=inputs,
         digests={name: hashlib.sha256(file.memory).hexdigest() for name, file in described.items()},
         left_out=left_out,
-        notes=[*choices.notes, *_notes(checkpoint, choices)],
+        notes=[*choices.notes, *_notes(checkpoint, choices), *_too_large(shards, split)],
     )
 
 
@@ -160,36 +157,22 @@ def _notes(checkpoint: Contents, choices: Choices) -> Iterator[str]:
         )
 
 
+def _too_large(shards: list[OutputFile], split: int | None) -> Iterator[str]:
+    if over := [shard.name for shard in shards if split and shard.nbytes > split]:
+        yield (
+            f"{over[0]}{f' and {len(over) - 1} more are' if over[1:] else ' is'} over {split:,} "
+            "bytes, as neither a tensor nor the metadata can be split"
+        )
+
+
 def _container(checkpoint: Contents, path: Path) -> str:
-    suffix = path.suffix.lower()
-    if suffix == ".gguf" and not checkpoint.is_gguf:
-        raise ValueError(f"{path} can be made from a GGUF file only, whose metadata it needs")
-    if suffix in FILE_SUFFIXES:
+    if (suffix := path.suffix.lower()) in FILE_SUFFIXES:
         return suffix
-    if not checkpoint.source.whole_folder:
-        endings = " or ".join(FILE_SUFFIXES if checkpoint.is_gguf else FILE_SUFFIXES[:1])
+    if not (checkpoint.source.whole_folder or checkpoint.is_gguf):
         raise ValueError(
-            f"a single file converts to a single file, so {path} must end in {endings}"
+            f"a single file converts to a single file, so {path} must end in .safetensors"
         )
     return "folder"
-
-
-def _headers(outputs: Iterable[OutputTensor]) -> list[Header]:
-    return [header for output in outputs for header in output.headers]
-
-
-def _gguf_file(checkpoint: Contents, name: str, choices: Choices) -> OutputFile:
-    fields = checkpoint.metadata
-    header = gguf.header(_headers(choices.outputs), fields, choices.request.to)
-    return OutputFile(name, header, tuple(choices.outputs), gguf.alignment(fields))
-
-
-def _safetensors_file(
-    name: str, outputs: list[OutputTensor], strings: dict[str, str], stale: set[str]
-) -> OutputFile:
-    metadata = {"format": "pt"} | {key: text for key, text in strings.items() if key not in stale}
-    ordered = tuple(sorted(outputs, key=lambda o: safetensors.aligning_order(o.headers)))
-    return OutputFile(name, safetensors.header(_headers(ordered), metadata), ordered)
 
 
 def _shards(checkpoint: Contents, tensors: list[OutputTensor]) -> list[OutputFile]:
@@ -200,7 +183,7 @@ def _shards(checkpoint: Contents, tensors: list[OutputTensor]) -> list[OutputFil
     source = checkpoint.source
     renamed = not source.index_name and _has_any_name(checkpoint) and WEIGHTS
     return [
-        _safetensors_file(
+        safetensors_file(
             renamed or name, homes[file], checkpoint.strings[file], checkpoint.spent_keys
         )
         for name, file in source.shards.items()
@@ -215,20 +198,14 @@ def _has_any_name(checkpoint: Contents) -> bool:
     return is_theirs and "model_type" in (checkpoint.config or {})
 
 
-def _descriptions(
-    checkpoint: Contents, shards: list[OutputFile], choices: Choices
-) -> Iterator[OutputFile]:
-    source = checkpoint.source
-    if source.index_name:
-        index = {
-            "metadata": {"total_size": sum(t.nbytes for s in shards for t in s.tensors)},
-            "weight_map": dict(
-                sorted((t.name, s.name) for s in shards for t in _headers(s.tensors))
-            ),
-        }
-        standard = WEIGHTS + side_files.INDEX_SUFFIX
-        name = standard if _has_any_name(checkpoint) else source.index_name
-        yield OutputFile(name, config.json_file(index))
-    if checkpoint.config is not None:
-        converted = config.converted(checkpoint.config, choices.dtype) | choices.config
-        yield OutputFile(config.CONFIG, config.json_file(converted))
+def _index(name: str, shards: list[OutputFile]) -> OutputFile:
+    index = {
+        "metadata": {"total_size": sum(t.nbytes for s in shards for t in s.tensors)},
+        "weight_map": dict(sorted((t.name, s.name) for s in shards for t in headers(s.tensors))),
+    }
+    return OutputFile(name, config.json_file(index))
+
+
+def _config(choices: Choices) -> list[OutputFile]:
+    values = choices.config
+    return [] if values is None else [OutputFile(config.CONFIG, config.json_file(values))]

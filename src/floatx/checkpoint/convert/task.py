@@ -18,7 +18,7 @@ from floatx.checkpoint.compare import Squares
 from floatx.checkpoint.files.publishing import publish, replacing
 from floatx.checkpoint.files.stored import read_json
 
-from .plan import OutputFile
+from .output_files import OutputFile
 
 _PARTIAL, _SYNCED, _WHOLE = ".partial", ".synced", ".whole"
 

@@ -13,9 +13,9 @@ from floatx._qarray.qarray import QArray, values_of
 from floatx._registry.formats import find_format
 from floatx.checkpoint.compare import Squares
 from floatx.checkpoint.files.finite import all_finite
-from floatx.checkpoint.files.stored import Entry, Header, Stored
+from floatx.checkpoint.files.stored import Header, Stored
 from floatx.checkpoint.files.stream import Stream
-from floatx.checkpoint.pieces import pieces
+from floatx.checkpoint.views import Lazy, View, in_pieces, is_bare
 
 
 class UnconvertibleError(ValueError):
@@ -26,7 +26,7 @@ class UnconvertibleError(ValueError):
 class OutputTensor(ABC):
     """Its size is known beforehand, it pickles, and it writes the same bytes every time."""
 
-    source: Entry
+    source: Lazy
     format: str
 
     @property
@@ -43,6 +43,11 @@ class OutputTensor(ABC):
         return sum(header.nbytes for header in self.headers)
 
     @property
+    def source_format(self) -> str:
+        """As it is stored."""
+        return (self.source.sources[0] if isinstance(self.source, View) else self.source).format
+
+    @property
     def reads(self) -> list[Stored]:
         return self.source.parts
 
@@ -50,10 +55,17 @@ class OutputTensor(ABC):
 class Copied(OutputTensor):
     @property
     def headers(self) -> tuple[Header, ...]:
-        return (Header(self.source.name, self.format, self.source.shape, self.source.data.nbytes),)
+        source = self.source
+        if isinstance(source, View):
+            return (in_blocks(source, self.format),)
+        return (Header(source.name, self.format, source.shape, source.data.nbytes),)
 
     def write(self, stream: Stream, threads: int | None) -> None:
-        stream.write(self.source.data.viewed("uint8", (self.nbytes,)).array())
+        if isinstance(self.source, View):
+            for piece in in_pieces(self.source):
+                stream.write(piece.data.view(np.uint8))
+        else:
+            stream.write(self.source.data.viewed("uint8", (self.nbytes,)).array())
 
 
 class Decoded(OutputTensor):
@@ -63,8 +75,7 @@ class Decoded(OutputTensor):
 
     def write(self, stream: Stream, threads: int | None) -> None:
         first, size = 0, item_bytes(self.format)
-        entries = self.source.matrices() if self.source.is_stack else [self.source]
-        for piece in (piece for entry in entries for piece in pieces(entry.qarray())):
+        for piece in in_pieces(self.source):
             out = stream.reserve(math.prod(piece.shape) * size).view(f"u{size}")
             decode(piece, out, self.format, threads)
             if not all_finite(out, self.format):
@@ -94,11 +105,18 @@ class Decoded(OutputTensor):
             )
 
 
-def in_dtype(entry: Entry, dtype: str) -> OutputTensor:
-    return (Copied if entry.format == dtype and not entry.is_quantised else Decoded)(entry, dtype)
+def in_blocks(tensor: Lazy, format: str) -> Header:
+    """For a format whose rows hold their own scales, or have none."""
+    nbytes = math.prod(tensor.shape[:-1]) * find_format(format).row_bytes(tensor.shape[-1])
+    return Header(tensor.name, format, tensor.shape, nbytes)
 
 
-def dense(entry: Entry, dtype: str) -> OutputTensor:
+def in_dtype(entry: Lazy, dtype: str) -> OutputTensor:
+    is_plain = is_bare(entry) if isinstance(entry, View) else not entry.is_quantised
+    return (Copied if entry.format == dtype and is_plain else Decoded)(entry, dtype)
+
+
+def dense(entry: Lazy, dtype: str) -> OutputTensor:
     """What stands for `entry` in a dense model of `dtype`. Wider floats and integers are kept."""
     is_narrow_float = entry.format.startswith(("float8", "float16", "bfloat16"))
     if entry.is_quantised or is_narrow_float:

@@ -8,7 +8,7 @@ import re
 import struct
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from floatx._registry.formats import BY_GGUF_TYPE
 from .stored import MAX_RANK, Entry, File, Header, Stored, brief, is_shape
 
 MAGIC = b"GGUF"
+QUANTIZATION_VERSION = 2
 
 # Limits on what is read, far above any model's needs.
 MAX_TENSORS = 1 << 20
@@ -27,12 +28,14 @@ MAX_ITEMS = 1 << 23  # in all the arrays of the metadata together
 MAX_NESTING = 8
 MAX_NAME_BYTES = 65535
 MAX_ALIGNMENT = 1 << 24
+MAX_PARTS = 65535
 
 _ALIGNMENT = 32
 """The default, and the least that llama.cpp works with."""
 _Q2_0 = 42
 
-_UINT32, _INT32, _STRING, _ARRAY = 4, 5, 8, 9
+_INT32, _STRING, _ARRAY = 5, 8, 9
+_KINDS = {"u16": 2, "u32": 4, "i32": _INT32, "f32": 6, "bool": 7, "string": _STRING}
 _NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _INTEGER_TYPES = {24: "int8", 25: "int16", 26: "int32", 27: "int64"}
 _TYPE_IDS = {f.name: number for number, f in BY_GGUF_TYPE.items()} | {
@@ -44,7 +47,6 @@ _FILE_TYPES = {
     **{"q5_1": 9, "q2_k": 10, "q3_k": 11, "q4_k": 14, "q5_k": 16, "q6_k": 18, "iq2_xxs": 19},
     **{"iq3_xxs": 23, "iq4_nl": 25, "iq4_xs": 30},
 }
-_QUANTIZATION_VERSION = 2
 _PART_NAME = re.compile(r"(.*)-\d{5}-of-\d{5}(\.gguf)", re.IGNORECASE | re.DOTALL)
 
 
@@ -65,6 +67,31 @@ class Field(NamedTuple):
     @property
     def is_int32_array(self) -> bool:
         return self.encoded().startswith(struct.pack("<II", _ARRAY, _INT32))
+
+
+class Value(NamedTuple):
+    """A value of the metadata that is yet to be written. It answers as a `Field` does."""
+
+    kind: str
+    """One of u16, u32, i32, f32, bool and string."""
+    given: Any
+    """A list is an array of that kind."""
+
+    def value(self) -> Any:
+        return self.given
+
+    def encoded(self) -> bytes:
+        kind, is_array = _KINDS[self.kind], isinstance(self.given, list)
+        items = self.given if is_array else [self.given]
+        head = (
+            struct.pack("<IIQ", _ARRAY, kind, len(items)) if is_array else struct.pack("<I", kind)
+        )
+        if kind == _STRING:
+            return head + b"".join(map(_string, items))
+        return head + struct.pack(f"<{len(items)}{_NUMBERS[kind]}", *items)
+
+
+Metadata: TypeAlias = Mapping[str, Field | Value]
 
 
 class Model(NamedTuple):
@@ -100,33 +127,42 @@ def read(file: File) -> Model:
     return Model([part.files[0] for part in parts], parts[0].fields, entries)
 
 
-def alignment(fields: Mapping[str, Field]) -> int:
+def alignment(fields: Metadata) -> int:
     """Of a file that is written with this metadata."""
     return max(_stated_alignment(fields), _ALIGNMENT)
 
 
-def _stated_alignment(fields: Mapping[str, Field]) -> int:
+def _stated_alignment(fields: Metadata) -> int:
     size = _integer(fields, "general.alignment", _ALIGNMENT)
     if not 0 < size <= MAX_ALIGNMENT or size & (size - 1):
-        raise FormatError(
-            f"{fields['general.alignment'].file.path}: general.alignment is {size}, "
-            f"not a power of two up to {MAX_ALIGNMENT}"
-        )
+        raise _error(fields, "general.alignment", f"a power of two up to {MAX_ALIGNMENT}")
     return size
 
 
-def header(tensors: Iterable[Header], fields: Mapping[str, Field], file_type: str) -> bytes:
-    """All that precedes the data of `tensors`, in one file with the metadata of `fields`."""
-    step = alignment(fields)
+def relabelled(fields: Metadata, file_type: str) -> dict[str, Field | Value]:
+    """The metadata of a model once it is in one file, and mostly of that type."""
     is_dense = file_type in OUTPUTS
     stale = ("split.", "general.file_type", *(() if is_dense else ("quantize.imatrix.",)))
-    values = {key: field.encoded() for key, field in fields.items() if not key.startswith(stale)}
+    values = {key: field for key, field in fields.items() if not key.startswith(stale)}
     if "general.alignment" in values:
-        values["general.alignment"] = struct.pack("<II", _UINT32, step)
+        values["general.alignment"] = Value("u32", alignment(fields))
     if file_type in _FILE_TYPES:
-        values["general.file_type"] = struct.pack("<II", _UINT32, _FILE_TYPES[file_type])
+        values["general.file_type"] = Value("u32", _FILE_TYPES[file_type])
     if not is_dense:
-        values["general.quantization_version"] = struct.pack("<II", _UINT32, _QUANTIZATION_VERSION)
+        values["general.quantization_version"] = Value("u32", QUANTIZATION_VERSION)
+    return values
+
+
+def of_part(fields: Metadata, number: int, count: int, n_tensors: int) -> Metadata:
+    """The metadata of one of a model's parts, counted from 0."""
+    own = {key: field for key, field in fields.items() if not number or key == "general.alignment"}
+    numbers = {"split.no": Value("u16", number), "split.count": Value("u16", count)}
+    return own | numbers | {"split.tensors.count": Value("i32", n_tensors)}
+
+
+def header(tensors: Iterable[Header], fields: Metadata) -> bytes:
+    """All that precedes the data of `tensors`, in one file with the metadata of `fields`."""
+    step, values = alignment(fields), {key: field.encoded() for key, field in fields.items()}
     table, offset = [], 0
     for tensor in tensors:
         sizes = tensor.shape[::-1]
@@ -141,14 +177,21 @@ def header(tensors: Iterable[Header], fields: Mapping[str, Field], file_type: st
 
 
 def _string(text: str) -> bytes:
-    return struct.pack("<Q", len(text.encode())) + text.encode()
+    encoded = text.encode()
+    return len(encoded).to_bytes(8, "little") + encoded
 
 
-def _integer(fields: Mapping[str, Field], key: str, default: int) -> int:
+def _integer(fields: Metadata, key: str, default: int) -> int:
     value = fields[key].value() if key in fields else default
     if type(value) is not int:
-        raise FormatError(f"{fields[key].file.path}: {key} is {brief(value)}, not an integer")
+        raise _error(fields, key, "an integer")
     return value
+
+
+def _error(fields: Metadata, key: str, expected: str) -> FormatError:
+    field = fields[key]
+    place = f"{field.file.path}: " if isinstance(field, Field) else ""
+    return FormatError(f"{place}{key} is {brief(field.value())}, not {expected}")
 
 
 class _Cursor:

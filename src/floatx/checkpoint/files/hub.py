@@ -10,8 +10,9 @@ from .side_files import OTHER_COPIES
 _ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(.+))?", re.ASCII)
 
 
-def download(given: str | os.PathLike[str]) -> Path:
-    """The model's folder in the cache. A mistyped path that names a file is not sent to the Hub."""
+def download(given: str | os.PathLike[str], only: list[str] | None = None) -> Path:
+    """The model's folder in the cache, with all its files or `only` those that match. A mistyped
+    path that names a file is not sent to the Hub."""
     model = _ID.fullmatch(given) if isinstance(given, str) else None
     if not model or model[1].endswith((".safetensors", ".gguf")):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(given))
@@ -21,10 +22,9 @@ def download(given: str | os.PathLike[str]) -> Path:
         raise FileNotFoundError(
             f"there is no path {given}; if it is a model on the Hub, install floatx[hub]"
         ) from None
+    patterns = {"allow_patterns": only} if only else {"ignore_patterns": list(OTHER_COPIES)}
     try:
-        return Path(
-            snapshot_download(model[1], revision=model[2], ignore_patterns=list(OTHER_COPIES))
-        )
+        return Path(snapshot_download(model[1], revision=model[2], **patterns))
     except Exception as error:  # the client's errors come from several libraries
         raise OSError(
             f"there is no path {given}, and the Hub did not supply it: {error}"

@@ -1,15 +1,18 @@
 """The type of each tensor of a GGUF file."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from floatx._base.dtypes import OUTPUTS
 from floatx._registry.formats import BY_GGUF_TYPE, find_format
-from floatx.checkpoint.conventions.gguf import companions, with_scales
+from floatx.checkpoint.conventions.gguf import companions
 from floatx.checkpoint.convert.encoded import GgufBlocks
 from floatx.checkpoint.convert.tensors import Copied, OutputTensor, dense, in_dtype
+from floatx.checkpoint.files.gguf import relabelled
 from floatx.checkpoint.files.imatrix import Imatrix
-from floatx.checkpoint.files.stored import Entry, brief
+from floatx.checkpoint.files.stored import brief
+from floatx.checkpoint.models import GgufModel
+from floatx.checkpoint.views import Lazy, is_bare
 
 from .request import KEEP, Choices, Request, is_matrix
 
@@ -26,26 +29,19 @@ _LOADABLE_NAME_BYTES, _LOADABLE_RANK = 63, 4
 _FIRST_OF_IK_LLAMA = 133
 
 
-def choose(request: Request, stored: Mapping[str, Entry], imatrix: Imatrix | None) -> Choices:
-    """Tensors keep their `stored` shapes, as the metadata that gives any others is kept."""
-    choices = Choices(request, imatrix=imatrix and imatrix.file)
-    names = {entry.name for entry in request.entries}
-    if imatrix and names.isdisjoint(imatrix.weights):
+def choose(request: Request, model: GgufModel, imatrix: Imatrix | None) -> Choices:
+    choices = Choices(request, imatrix=imatrix and imatrix.file, dropped=[*model.dropped])
+    if imatrix and model.entries.keys().isdisjoint(imatrix.weights):
         raise ValueError(f"{imatrix.file.path} names none of the model's tensors")
-    head = "output.weight" if "output.weight" in names else "token_embd.weight"
-    for entry in with_scales(stored).values():
+    for entry in model.entries.values():
         entry.require_sound()
-        if entry.name in request.overridden:
-            output = _output(entry, request.overridden[entry.name], imatrix, choices)
-        elif request.to in OUTPUTS:
-            output = dense(entry, request.to)
-        else:
-            output = _output(entry, _default(entry, request.to, head), imatrix, choices)
-        choices.outputs.append(output)
+        format = _fitted(entry, _wanted(entry, request, model), model, choices)
+        choices.outputs.append(_output(entry, format, model, imatrix, choices))
     copied = {output.source.name for output in choices.outputs if isinstance(output, Copied)}
-    kept = [stored[name] for name, weight in companions(stored).items() if weight in copied]
+    kept = [model.stored[n] for n, weight in companions(model.stored).items() if weight in copied]
     choices.outputs += [Copied(entry, entry.format) for entry in kept]
-    choices.notes += _notes(choices.outputs)
+    choices.metadata = relabelled(model.fields, request.to)
+    choices.notes += [*model.notes, *_notes(choices.outputs)]
     return choices
 
 
@@ -63,22 +59,48 @@ def _notes(outputs: list[OutputTensor]) -> Iterator[str]:
             return
 
 
-def _default(entry: Entry, to: str, head: str) -> str:
-    """The output layer suffers most from few bits, and embeddings have no importance to go by."""
+def _wanted(entry: Lazy, request: Request, model: GgufModel) -> str:
+    """The one place where a tensor's type is chosen, by its GGUF name."""
+    if entry.name in request.overridden:
+        return request.overridden[entry.name]
     if not is_matrix(entry) or not entry.name.endswith(".weight") or _KEPT.search(entry.name):
-        return KEEP
-    least = "q6_k" if entry.name == head else "q4_k" if "token_embd" in entry.name else to
-    return least if find_format(to).bits < int(find_format(least).bits) else to
+        if not model.stored:
+            return "float32"  # in which llama.cpp computes with these
+        if request.to not in OUTPUTS:
+            return KEEP
+    if request.to in OUTPUTS:
+        return dense(entry, request.to).format if model.stored else request.to
+    # The output layer suffers most from few bits, and embeddings have no importance to go by.
+    head = "output.weight" if "output.weight" in model.entries else "token_embd.weight"
+    least = "q6_k" if entry.name == head else "q4_k" if "token_embd" in entry.name else request.to
+    return least if find_format(request.to).bits < int(find_format(least).bits) else request.to
 
 
-def _output(entry: Entry, format: str, imatrix: Imatrix | None, choices: Choices) -> OutputTensor:
-    if format in FORMATS and entry.shape[-1] % (block := find_format(format).block):
-        asked, format = format, _fallback(entry, format)
-        choices.fallbacks[entry.name] = (
-            f"is {format}: {asked} needs rows of a multiple of {block}, not {entry.shape[-1]}"
-        )
-    if format in (KEEP, entry.format):
-        return Copied(entry, entry.format)
+def _fitted(entry: Lazy, format: str, model: GgufModel, choices: Choices) -> str:
+    """What the rows allow: the smallest type of 32 values that has more bits, or the one that the
+    tensor has. float16 stands for one that GGUF lacks."""
+    own = entry.format if _can_copy(entry, model) else "float16"
+    if format == KEEP:
+        return own
+    if format not in FORMATS or not entry.shape[-1] % (block := find_format(format).block):
+        return format
+    wider = (name for name in _SMALL_BLOCKS if find_format(name).bits > find_format(format).bits)
+    fallback = own if entry.shape[-1] % 32 else next(wider)
+    choices.fallbacks[entry.name] = (
+        f"is {fallback}: {format} needs rows of a multiple of {block}, not {entry.shape[-1]}"
+    )
+    return fallback
+
+
+def _can_copy(entry: Lazy, model: GgufModel) -> bool:
+    return bool(model.stored) or is_bare(entry)
+
+
+def _output(
+    entry: Lazy, format: str, model: GgufModel, imatrix: Imatrix | None, choices: Choices
+) -> OutputTensor:
+    if format == entry.format and _can_copy(entry, model):
+        return Copied(entry, format)
     if format in OUTPUTS:
         return in_dtype(entry, format)
     importance = imatrix.weights.get(entry.name) if imatrix and format != "q8_0" else None
@@ -87,10 +109,3 @@ def _output(entry: Entry, format: str, imatrix: Imatrix | None, choices: Choices
     elif imatrix and format != "q8_0":
         choices.fallbacks.setdefault(entry.name, "is not in the importance matrix")
     return GgufBlocks(entry, format, importance)
-
-
-def _fallback(entry: Entry, format: str) -> str:
-    """The smallest type of 32 values that has more bits, or else the type that it has."""
-    if entry.shape[-1] % 32:
-        return entry.format
-    return next(name for name in _SMALL_BLOCKS if find_format(name).bits > find_format(format).bits)

@@ -18,7 +18,8 @@ from floatx.checkpoint.convert.encoded import (
     Nvfp4,
 )
 from floatx.checkpoint.convert.tensors import Copied, OutputTensor, dense, in_dtype
-from floatx.checkpoint.files.stored import Entry
+from floatx.checkpoint.files.config import converted
+from floatx.checkpoint.views import Lazy
 
 from .request import KEEP, Choices, Request, is_matrix
 
@@ -72,8 +73,10 @@ _DENSE_EXPERTS = {
 }
 
 
-def choose(request: Request, config: dict[str, Any]) -> Choices:
-    choices = Choices(request)
+def choose(request: Request, source_config: dict[str, Any] | None) -> Choices:
+    choices, config = Choices(request), source_config or {}
+    if source_config is not None:
+        choices.config = converted(config, choices.dtype)
     has_linears = config.get("model_type") not in _CONV1D_MODELS
     formats = {entry.name: _format(entry, has_linears, choices) for entry in request.entries}
     encoded = [entry for entry in request.entries if formats[entry.name] in FORMATS]
@@ -86,7 +89,7 @@ def choose(request: Request, config: dict[str, Any]) -> Choices:
     dtype = choices.dtype or ("float16" if is_half else "bfloat16")
     fused: dict[tuple[str, str], FusedSet] = defaultdict(FusedSet)
 
-    def output(entry: Entry, format: str | None) -> OutputTensor:
+    def output(entry: Lazy, format: str | None) -> OutputTensor:
         if format == FP8:
             return BlockFp8(entry, FP8, "transformers" if is_plain_fp8 else COMPRESSED_TENSORS)
         if format == "nvfp4":
@@ -105,14 +108,17 @@ def choose(request: Request, config: dict[str, Any]) -> Choices:
     choices.outputs = [output(entry, formats[entry.name]) for entry in request.entries]
     if encoded:
         describe = _fp8_section if is_plain_fp8 else _compressed_tensors_section
-        choices.config = {"quantization_config": describe(choices.outputs)}
+        choices.config = {
+            **(choices.config or {}),
+            "quantization_config": describe(choices.outputs),
+        }
         if not is_plain_fp8 and any(map(_is_expert, encoded)):
             choices.warnings.append(_EXPERTS_WARNING)
             choices.notes.append(_EXPERTS_WARNING)
     return choices
 
 
-def _format(entry: Entry, has_linears: bool, choices: Choices) -> str | None:
+def _format(entry: Lazy, has_linears: bool, choices: Choices) -> str | None:
     """None stands for the rule of a dense model."""
     name, request = entry.name, choices.request
     format = request.overridden.get(name)
@@ -134,11 +140,11 @@ def _format(entry: Entry, has_linears: bool, choices: Choices) -> str | None:
     return KEEP
 
 
-def _is_expert(entry: Entry) -> bool:
+def _is_expert(entry: Lazy) -> bool:
     return ".experts." in entry.name
 
 
-def _module(entry: Entry) -> str:
+def _module(entry: Lazy) -> str:
     return entry.name.removesuffix(".weight")
 
 

@@ -9,25 +9,22 @@ from typing import Any
 
 from floatx._base.dtypes import FLOATS, OUTPUTS, output_name
 from floatx._registry.formats import Format, find_format
-from floatx.checkpoint.contents import Contents
 from floatx.checkpoint.convert.tensors import OutputTensor
-from floatx.checkpoint.files.stored import Entry, File
+from floatx.checkpoint.files.gguf import Metadata
+from floatx.checkpoint.files.stored import File
+from floatx.checkpoint.views import Lazy
 
 KEEP = "keep"
+_DEFAULT = "bfloat16"
 _ALIASES = {"fp8": "float8_e4m3fn", "bf16": "bfloat16", "f16": "float16", "f32": "float32"}
 
 
 class Request:
-    def __init__(self, checkpoint: Contents, to: Any, overrides: Mapping[str, Any]) -> None:
-        if not isinstance(overrides, Mapping) or not all(isinstance(p, str) for p in overrides):
-            raise TypeError(f"overrides must map patterns to formats, not be {overrides!r}")
-        self.entries = list(checkpoint.entries.values())
-        self.to = _format_name(to)
-        self.overrides = {
-            pattern: KEEP if str(format).lower() == KEEP else _format_name(format)
-            for pattern, format in overrides.items()
-        }
-        self.formats = {self.to, *self.overrides.values()} - {KEEP}
+    def __init__(self, entries: Mapping[str, Lazy], to: Any, overrides: Mapping[str, Any]) -> None:
+        self.formats = formats_named(to, overrides)
+        self.entries = list(entries.values())
+        self.to = _format_name(_DEFAULT if to is None else to)
+        self.overrides = {pattern: _override(format) for pattern, format in overrides.items()}
 
         self.overridden: dict[str, str] = {}
         """By tensor. The first pattern that matches decides."""
@@ -49,8 +46,14 @@ class Choices:
     warnings: list[str] = field(default_factory=list)
     """Those of the notes that cannot wait until the work is done."""
     imatrix: File | None = None
-    config: dict[str, Any] = field(default_factory=dict)
-    """What a folder's config.json gains."""
+    dropped: list[str] = field(default_factory=list)
+    """Tensors of the source that have no place in this kind of file."""
+    metadata: Metadata = field(default_factory=dict)
+    """Of a GGUF file."""
+    config: dict[str, Any] | None = None
+    """Of a folder."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    """The small files of a folder that has none to copy."""
 
     @property
     def dtype(self) -> str | None:
@@ -58,10 +61,22 @@ class Choices:
         return self.request.to if self.request.to in OUTPUTS else None
 
 
-def is_matrix(entry: Entry) -> bool:
+def is_matrix(entry: Lazy) -> bool:
     """Or a stack of them: of real numbers, and more than one row."""
     is_real = entry.is_quantised or entry.format in FLOATS
     return is_real and len(entry.shape) > 1 and math.prod(entry.shape) > entry.shape[-1]
+
+
+def formats_named(to: Any, overrides: Mapping[str, Any]) -> set[str]:
+    if not isinstance(overrides, Mapping) or not all(isinstance(p, str) for p in overrides):
+        raise TypeError(f"overrides must map patterns to formats, not be {overrides!r}")
+    return {_format_name(_DEFAULT if to is None else to), *map(_override, overrides.values())} - {
+        KEEP
+    }
+
+
+def _override(format: Any) -> str:
+    return KEEP if str(format).lower() == KEEP else _format_name(format)
 
 
 def _format_name(format: Any) -> str:

@@ -1,0 +1,1 @@
+"""Tokenizers: from a folder's files to GGUF's metadata, and back."""

@@ -1,0 +1,186 @@
+"""A folder's tokenizer: its learned tokens, those added to them, their roles, and the templates."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from floatx._base.errors import FormatError
+from floatx.checkpoint.files.config import Settings
+from floatx.checkpoint.files.stored import brief, read_json
+from floatx.checkpoint.models.blueprint import Blueprint
+from floatx.checkpoint.models.values import objects, text
+
+from . import pieces, splitting
+from .vocabulary import ENDINGS, PHI3_KEEPS_SPACES, SPACE, Kind, Vocabulary
+
+OPTIONS = "tokenizer_config.json"
+_ADDED, _JINJA, _TEMPLATE_JSON = "added_tokens.json", "chat_template.jinja", "chat_template.json"
+_MORE_JINJA = "additional_chat_templates/*.jinja"
+FILES = (*pieces.FILES, OPTIONS, _ADDED, _JINJA, _TEMPLATE_JSON, _MORE_JINJA)
+
+_ADDED_SCORE = -1000.0
+# Publishers often leave these unmarked, and llama.cpp would then print them.
+_LOOKS_SPECIAL = re.compile(
+    r"<\|.*\|>|<\uff5c.*\uff5c>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@\]", re.DOTALL
+)
+
+
+class _Added(NamedTuple):
+    content: str
+    is_special: bool = False
+    strips_spaces: bool = False
+
+
+def read(
+    folder: Path, model: Blueprint, generation: Settings, pre: str | None
+) -> tuple[Vocabulary, list[str]]:
+    """It has one token for each row of the embeddings. With notes for the user."""
+    tokenizer, options = read_if_there(folder / pieces.JSON), read_if_there(folder / OPTIONS)
+    usual_class = {"gpt2": "GPT2Tokenizer"}.get(model.family.architecture, "")
+    class_name = text(options, "tokenizer_class") or usual_class
+    vocabulary = pieces.read(folder, tokenizer, class_name, model.n_tokens, pre)
+    added = _added(folder, tokenizer, options)
+    notes = _fit(vocabulary, added, model)
+    _add(vocabulary, {i: token for i, token in added.items() if i < model.n_tokens})
+    _give_roles(vocabulary, options, model.config)
+    notes += _frame(vocabulary, tokenizer, options) + _end(vocabulary, model.config, generation)
+    if "clean_up_tokenization_spaces" in options.values:
+        vocabulary.cleans_spaces = options.flag("clean_up_tokenization_spaces")
+    vocabulary.templates = _templates(folder, options)
+    vocabulary.require_sound(folder)
+    return vocabulary, notes
+
+
+def read_if_there(path: Path) -> Settings:
+    return Settings(read_json(path) if path.exists() or path.is_symlink() else {}, path)
+
+
+def _added(folder: Path, tokenizer: Settings, options: Settings) -> dict[int, _Added]:
+    """By id. The files that came later in transformers' history prevail."""
+    listed = read_if_there(folder / _ADDED)
+    found = [Settings({"id": i, "content": t}, listed.place) for t, i in listed.values.items()]
+    decoder = options.section("added_tokens_decoder")
+    for key in decoder.values:
+        number = int(key) if key.isdecimal() else key
+        found.append(Settings(decoder.section(key).values | {"id": number}, options.place))
+    added: dict[int, _Added] = {}
+    for token in found + objects(tokenizer, "added_tokens"):
+        if (i := token.integer("id")) is None or i < 0:
+            raise token.error("id", "where the id of an added token is expected")
+        is_special = token.flag("special") or (i in added and added[i].is_special)
+        added[i] = _Added(text(token, "content"), is_special, token.flag("rstrip"))
+    return {i: token for i, token in added.items() if token.content}
+
+
+def _fit(vocabulary: Vocabulary, added: dict[int, _Added], model: Blueprint) -> list[str]:
+    """Drops added tokens that have no embedding. A learned one shows the wrong tokenizer."""
+    n_rows = model.n_tokens
+    for i in range(n_rows, len(vocabulary.tokens)):
+        if i not in added and vocabulary.kinds[i] != Kind.UNUSED:
+            raise model.config.error(
+                "vocab_size", f"but the tokenizer has {brief(vocabulary.tokens[i])} at id {i}"
+            )
+    for column in (vocabulary.tokens, vocabulary.kinds, vocabulary.scores or []):
+        del column[n_rows:]
+    beyond = [token.content for i, token in added.items() if i >= n_rows]
+    return [f"the tokens {brief(beyond)} have no embedding, and are left out"] if beyond else []
+
+
+def _add(vocabulary: Vocabulary, added: dict[int, _Added]) -> None:
+    taken = {*vocabulary.tokens, *(token.content for token in added.values())}
+    for i, (content, is_special, strips_spaces) in added.items():
+        is_control = is_special or _LOOKS_SPECIAL.fullmatch(content)
+        if vocabulary.scores is not None:
+            vocabulary.scores[i] = _ADDED_SCORE
+            # llama.cpp looks for these before it marks the spaces.
+            if not is_control and (spaced := content.replace(SPACE, " ")) not in taken:
+                taken.add(content := spaced)
+        vocabulary.tokens[i] = content
+        vocabulary.kinds[i] = Kind.CONTROL if is_control else Kind.USER_DEFINED
+        vocabulary.strips_spaces |= strips_spaces and content not in PHI3_KEEPS_SPACES
+
+
+def _give_roles(vocabulary: Vocabulary, options: Settings, config: Settings) -> None:
+    for role in ("bos", "eos", "unk", "pad", "sep", "mask"):
+        token = options.values.get(f"{role}_token")
+        token = token.get("content") if isinstance(token, dict) else token
+        if token in vocabulary.tokens:
+            vocabulary.ids[role] = vocabulary.tokens.index(token)
+        elif ids := _ids(config, role, vocabulary):
+            vocabulary.ids[role] = ids[0]
+
+
+def _ids(config: Settings, role: str, vocabulary: Vocabulary) -> list[int]:
+    """Configs have -1, and ids past the end, for a token that the model lacks."""
+    given = config.values.get(f"{role}_token_id")
+    ids = given if isinstance(given, list) else [given]
+    return [i for i in ids if type(i) is int and 0 <= i < len(vocabulary.tokens)]
+
+
+def _frame(vocabulary: Vocabulary, tokenizer: Settings, options: Settings) -> list[str]:
+    """Finds whether a text gets a token before it, and one after."""
+    steps = splitting.steps(tokenizer, "post_processor")
+    if not steps:
+        is_llamas = not tokenizer and vocabulary.scores is not None
+        vocabulary.adds_bos = options.flag("add_bos_token", is_llamas) and "bos" in vocabulary.ids
+        vocabulary.adds_eos = options.flag("add_eos_token")
+        return []
+    before: list[str] = []
+    after: list[str] = []
+    for step in steps:
+        if step.word("type") not in ("bytelevel", "templateprocessing"):
+            raise step.error("type", "a post_processor that llama.cpp would not follow")
+        side = before
+        for item in objects(step, "single"):
+            if "Sequence" in item.values:
+                side = after
+            else:
+                side.append(text(item.section("SpecialToken"), "id"))
+    notes = []
+    for role, tokens in {"bos": before, "eos": after}.items():
+        if len(tokens) > 1 or not all(token in vocabulary.tokens for token in tokens):
+            raise FormatError(
+                f"{tokenizer.place}: the post_processor adds {brief(tokens)} at one end of a text, "
+                "where llama.cpp can add one token of the vocabulary"
+            )
+        for i in map(vocabulary.tokens.index, tokens):
+            if vocabulary.ids.get(role, i) != i:
+                notes.append(f"{role.upper()} is {brief(tokens[0])}, which the tokenizer adds")
+                if role == "eos":
+                    vocabulary.ids["eot"] = vocabulary.ids["eos"]
+            vocabulary.ids[role] = i
+    vocabulary.adds_bos, vocabulary.adds_eos = bool(before), bool(after)
+    return notes
+
+
+def _end(vocabulary: Vocabulary, config: Settings, generation: Settings) -> list[str]:
+    """Has llama.cpp stop wherever transformers does. It has keys for three tokens."""
+    wanted = dict.fromkeys(_ids(generation, "eos", vocabulary) or _ids(config, "eos", vocabulary))
+    if "eos" not in vocabulary.ids and not wanted:
+        raise config.error(
+            "eos_token_id",
+            "and the tokenizer names no eos_token, so llama.cpp would stop at a token of its own "
+            "choice; pass --config eos_token_id=ID",
+        )
+    for role in ("eos", "eot", "eom"):
+        stated = [vocabulary.ids.get(name) for name in ("eos", "eot", "eom")]
+        unknown = [i for i in wanted if i not in stated]
+        unknown = [i for i in unknown if role == "eos" or vocabulary.tokens[i] not in ENDINGS]
+        if unknown and role not in vocabulary.ids:
+            vocabulary.ids[role] = unknown.pop(0)
+    left = [vocabulary.tokens[i] for i in unknown]
+    return [f"llama.cpp will not stop at {brief(left)}, as transformers does"] if left else []
+
+
+def _templates(folder: Path, options: Settings) -> dict[str, str]:
+    """As in transformers, files of their own come first."""
+    files = {path.stem: path for path in sorted(folder.glob(_MORE_JINJA))}
+    files |= {"default": folder / _JINJA} if (folder / _JINJA).exists() else {}
+    if files:
+        return {name: path.read_text("utf-8", "surrogateescape") for name, path in files.items()}
+    holder = (
+        options if "chat_template" in options.values else read_if_there(folder / _TEMPLATE_JSON)
+    )
+    if isinstance(holder.values.get("chat_template"), list):
+        return {text(t, "name"): text(t, "template") for t in objects(holder, "chat_template")}
+    return {"default": template} if (template := text(holder, "chat_template")) else {}
