@@ -210,12 +210,13 @@ def test_every_command_takes_the_option_that_the_error_advises(floatx, tmp_path)
         assert "float8_e4m3fn" in floatx(*command, last, "--allow-unscaled")
 
 
-def test_converting_does_not_wait_for_ml_dtypes(tmp_path):
+@pytest.mark.parametrize("name", ["fp8-block", "mlx-affine4", "ct-int4"])
+def test_converting_does_not_wait_for_ml_dtypes(name, tmp_path):
     """And what does need it works in a program that has not imported it."""
     code = """
 import sys, floatx as fx, floatx._cli
 assert floatx._cli.main() == 0 and "ml_dtypes" not in sys.modules
 assert fx.dequantize(b"8", "float8_e4m3fn", dtype="bfloat16").tolist() == [1]"""
-    arguments = ["convert", fixture("fp8-block"), tmp_path]
+    arguments = ["convert", fixture(name), tmp_path]
     subprocess.run([sys.executable, "-c", code, *arguments], check=True)
-    assert_same_tensors(read(tmp_path), expected("fp8-block"))
+    assert_same_tensors(read(tmp_path), expected(name))

@@ -62,7 +62,7 @@ def _validate(entries: list[Entry]) -> None:
         kind = (entry.format, entry.shape, _outline(entry.data), *options.items())
         if kind not in seen or options.get("groups"):  # whose values are checked
             seen.add(kind)
-            (next(entry.matrices(), entry) if entry.is_stack else entry).assemble()
+            (next(entry.matrices(), entry) if entry.is_stack else entry).widened().assemble()
 
 
 def _outline(option: Any) -> Any:

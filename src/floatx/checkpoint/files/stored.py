@@ -27,6 +27,8 @@ MAX_RANK = 16
 
 # From each option that makes a division to the one that holds the divisor.
 _DIVISORS = {"divide": "scale", "global_divide": "global_scale", "column_divide": "column_scale"}
+_MOST_WIDENED_BYTES = 8 << 20
+"""A model with larger scales takes much longer to convert than ml_dtypes does to load."""
 
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = 200
@@ -125,9 +127,10 @@ class Stored(NamedTuple):
 
     def require_sound(self, divides: bool) -> None:
         """Refuses a scale that would make weights infinite or NaN."""
-        values = self.array()
-        if all_finite(values, self.dtype) and (not divides or values.all()):
+        bits = self.viewed(f"uint{8 * item_bytes(self.dtype)}").array()
+        if all_finite(bits, self.dtype) and (not divides or self.array().all()):
             return
+        values = self.array()
         with np.errstate(invalid="ignore"):
             first = (~np.isfinite(values) | (values == 0) & divides).argmax()
         position = [int(index) for index in np.unravel_index(first, self.shape)]
@@ -223,6 +226,17 @@ class Entry(NamedTuple):
         except (TypeError, ValueError, OverflowError) as error:
             raise self.data.error(f"is not valid {self.format}: {error}") from None
 
+    def widened(self) -> "Entry":
+        """The same values from float32 scales, for which ml_dtypes need not be loaded. That can
+        take a second. The scales are then no longer seen by `require_sound`."""
+        wide = {
+            key: Derived(_from_bfloat16, (part.viewed("uint16"),))
+            for key in ("scale", "bias")
+            if isinstance(part := (self.options or {}).get(key), Stored)
+            if part.dtype == "bfloat16" and part.nbytes <= _MOST_WIDENED_BYTES
+        }
+        return self.with_options(**wide) if wide else self
+
     def matrices(self) -> Iterator["Entry"]:
         """What lies along the first axis, if every part has that axis."""
         for i in range(self.shape[0] if self.data.nbytes else 0):
@@ -230,8 +244,10 @@ class Entry(NamedTuple):
             yield Entry(self.name, self.format, self.shape[1:], self.data.at(i), options)
 
     def qarray(self) -> QArray:
-        """A plain array of floats too."""
-        tensor = self.build()
+        """For its values, not its parts. A plain array of floats too."""
+        self.require_readable()
+        self.require_sound()
+        tensor = self.widened().assemble()
         return tensor if isinstance(tensor, QArray) else QArray(tensor, self.format)
 
     def position(self, flat: int) -> list[int]:
@@ -241,6 +257,12 @@ class Entry(NamedTuple):
 def _inputs(option: Any) -> list[Stored]:
     inputs = option.arguments if isinstance(option, Derived) else (option,)
     return [part for part in inputs if isinstance(part, Stored)]
+
+
+def _from_bfloat16(bits: Array) -> Array:
+    wide = bits.astype(np.uint32)
+    wide <<= 16
+    return wide.view(np.float32)
 
 
 def _at(option: Any, i: int) -> Any:
