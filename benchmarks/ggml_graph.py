@@ -22,6 +22,10 @@ def _call(name: str, result: Any, *arguments: Any) -> Any:
     return function(*(c_void_p(a) if isinstance(a, int) else a for a in arguments))
 
 
+# ggml would print a line for each tensor that it repacks.
+_SILENCE = CFUNCTYPE(None, c_int, c_char_p, c_void_p)(lambda *_: None)
+
+
 def _buffer_type(name: str) -> int | None:
     registry = _call("backend_cpu_reg", c_void_p)
     listing = _call(
@@ -39,6 +43,7 @@ class Product:
     """`x @ weights.T`. `buffer` is "CPU", or "CPU_REPACK", which only some types support."""
 
     def __init__(self, format: str, data: np.ndarray, x: np.ndarray, buffer: str) -> None:
+        _call("log_set", None, _SILENCE, None)
         self.backend = _call("backend_cpu_init", c_void_p)
         _call("backend_cpu_set_n_threads", None, self.backend, c_int(1))
         self.contexts = [_call("init", c_void_p, _Parameters(1 << 20, None, True)) for _ in "wx"]
