@@ -19,6 +19,7 @@ DIRECT = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0")
 AGAINST_GGML = {
     **dict.fromkeys(("q2_k", "q3_k", "q4_k", "q5_k", "iq2_k", "iq3_k", "iq4_k"), 4),
     **{"q6_k": 1.5, "iq4_xs": 10, "iq2_xxs": 2, "iq3_xxs": 2},
+    **dict.fromkeys(("iq1_s", "iq1_m", "iq2_xs", "iq2_s", "iq3_s"), 3),
 }
 
 

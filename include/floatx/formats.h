@@ -57,14 +57,14 @@ enum {
     X(q6_k,       gguf, 256, 210, 0,  14, INSIDE, CPU,     FX_INTEGER_LEVELS | FX_SCALES_OF_16) \
     X(q8_k,       gguf, 256, 292, 0,  15, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
     X(iq2_xxs,    gguf, 256,  66, 0,  16, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
-    X(iq2_xs,     gguf, 256,  74, 0,  17, INSIDE, NEITHER, FX_INTEGER_LEVELS | FX_SCALES_OF_16) \
+    X(iq2_xs,     gguf, 256,  74, 0,  17, INSIDE, CPU,     FX_INTEGER_LEVELS | FX_SCALES_OF_16) \
     X(iq3_xxs,    gguf, 256,  98, 0,  18, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
-    X(iq1_s,      gguf, 256,  50, 0,  19, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
+    X(iq1_s,      gguf, 256,  50, 0,  19, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
     X(iq4_nl,     gguf,  32,  18, 0,  20, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
-    X(iq3_s,      gguf, 256, 110, 0,  21, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
-    X(iq2_s,      gguf, 256,  82, 0,  22, INSIDE, NEITHER, FX_INTEGER_LEVELS | FX_SCALES_OF_16) \
+    X(iq3_s,      gguf, 256, 110, 0,  21, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
+    X(iq2_s,      gguf, 256,  82, 0,  22, INSIDE, CPU,     FX_INTEGER_LEVELS | FX_SCALES_OF_16) \
     X(iq4_xs,     gguf, 256, 136, 0,  23, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
-    X(iq1_m,      gguf, 256,  56, 0,  29, INSIDE, NEITHER, FX_INTEGER_LEVELS | FX_SCALES_OF_16) \
+    X(iq1_m,      gguf, 256,  56, 0,  29, INSIDE, CPU,     FX_INTEGER_LEVELS | FX_SCALES_OF_16) \
     X(tq1_0,      gguf, 256,  54, 0,  34, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
     X(tq2_0,      gguf, 256,  66, 0,  35, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
     X(gguf_mxfp4, gguf,  32,  17, 0,  39, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \

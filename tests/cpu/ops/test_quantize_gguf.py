@@ -18,7 +18,10 @@ from support import DATA, EMULATED, assert_same_bits, guarded, misaligned
 UPSTREAM_ERROR = json.loads((DATA / "encoding" / "upstream_error.json").read_text())
 TYPES = list(UPSTREAM_ERROR)
 DIRECT = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0"]
-NEVER_ZERO = ["iq3_k", "iq2_xxs", "iq3_xxs"]  # but for a whole block
+LARGE_GRIDS = ["iq1_s", "iq1_m", "iq2_xs", "iq2_s", "iq3_s"]
+GRIDS = ["iq2_xxs", "iq3_xxs", *LARGE_GRIDS]
+NEVER_ZERO = ["iq3_k", *GRIDS]  # but for a whole block
+CONSTANT_ERROR = {"iq2_xxs": 0.8, "iq3_xxs": 0.8, "iq3_s": 0.8, "iq1_s": 0.1}
 every_type = pytest.mark.parametrize("name", TYPES)
 
 
@@ -52,8 +55,8 @@ def awkward_blocks(rng, rows):
 def test_the_registry_tells_which_types_encode():
     formats = [f for f in fx.formats().values() if f.family == "gguf"]
     assert {f.name for f in formats if "quantize" in f.verbs} == set(TYPES)
-    with pytest.raises(ValueError, match="decodes iq1_s but does not encode it"):
-        fx.quantize(np.zeros(256, np.float32), "iq1_s")
+    with pytest.raises(ValueError, match="decodes iq1_kt but does not encode it"):
+        fx.quantize(np.zeros(256, np.float32), "iq1_kt")
 
 
 @pytest.mark.parametrize("name", DIRECT)
@@ -73,8 +76,8 @@ def test_without_importance_the_bytes_are_the_gguf_packages(isa, name, rng):
 def test_error_is_below_upstreams(name, matrix):
     x, importance = real_weights(matrix)
     upstream = UPSTREAM_ERROR[name][matrix]
-    assert error(x, name, importance) < upstream["weighted"] * (0.97 if name == "iq2_xxs" else 1)
-    if name not in (*DIRECT, "iq2_xxs"):
+    assert error(x, name, importance) < upstream["weighted"] * (0.97 if name in GRIDS else 1)
+    if name not in DIRECT and upstream["plain"]:  # ggml refuses some types without importance
         assert error(x, name) < upstream["plain"]
 
 
@@ -89,6 +92,57 @@ def test_ternary_weights_survive(name, rng):
     assert error(rng.integers(-1, 2, (8, 512)).astype(np.float32), name, rng.random(512)) < 0.02
 
 
+def alphabet(name):
+    """All that eight values can decode to at a scale of one, from the `gguf` package's grid.
+
+    Where signs are stored, these are magnitudes. IQ3's are for four values.
+    """
+    quant = getattr(gguf.quants, name.upper())
+    quant.init_grid()
+    grid = quant.grid[0, 0].astype(np.float64)
+    return np.vstack([grid - 0.125, grid + 0.125]) if "iq1" in name else grid
+
+
+@pytest.mark.parametrize("name", LARGE_GRIDS)
+def test_no_entry_of_the_grid_is_nearer(isa, name, rng):
+    x, w = rng.standard_t(4, (2, 256)).astype(np.float32), rng.lognormal(0, 1, 256)
+    levels, sub_block = alphabet(name), 32 if name in ("iq1_s", "iq3_s") else 16
+    n = levels.shape[1]
+    decoded = decode(name, encoded(x, name, w))
+    parts = (np.broadcast_to(a, x.shape).reshape(-1, sub_block // n, n) for a in (x, decoded, w))
+    for values, ours, weights in zip(*parts, strict=True):
+        signed = "iq1" in name
+        scale, found = scale_and_entries(ours if signed else abs(ours), levels)
+        same_lift = np.split(levels, 2)[found[0] // 2048] if name == "iq1_s" else levels
+        for v, y, k in zip(values, ours, weights, strict=True):
+            costs = np.square((v if signed else abs(v)) - scale * same_lift) @ k
+            if name == "iq2_xs" and (v < 0).sum() % 2:
+                costs += (4 * k * abs(v) * scale * levels).min(1)
+            assert np.square(v - y) @ k == pytest.approx(costs.min(), rel=1e-3)
+
+
+def scale_and_entries(decoded, levels):
+    """The least scale at which each row of `decoded` is a row of `levels`, and those rows."""
+    for scale in np.sort(abs(decoded[0, 0]) / np.unique(abs(levels))):
+        same = (abs(decoded[:, None] - scale * levels) < 1e-4 * scale).all(2)
+        if same.any(1).all():
+            return scale, same.argmax(1)
+    raise AssertionError("not entries of the grid")
+
+
+@pytest.mark.parametrize("name", LARGE_GRIDS)
+def test_an_outlier_is_kept_if_it_matters_and_else_does_no_harm(name, rng):
+    x, importance = rng.standard_normal((64, 256), np.float32), np.ones(256)
+    usual = error(x, name)
+    x[:, 77] = rng.choice([-40, 40], 64)
+    y = decode(name, encoded(x, name))
+    assert (y[:, 77] / x[:, 77] > 0.3).all()
+    assert error(x, name) < 0.8
+
+    importance[77] = 0
+    assert error(x, name, importance) < 1.3 * usual
+
+
 @every_type
 def test_same_bytes_as_the_scalar_code(isa, name, rng):
     x = awkward_blocks(rng, 5 if EMULATED else 35)
@@ -98,11 +152,15 @@ def test_same_bytes_as_the_scalar_code(isa, name, rng):
     assert_same_bits(np.stack(ours), np.stack([encoded(x, name), encoded(x, name, importance)]))
 
 
-def test_same_bytes_on_every_architecture(isa):
-    """The checksum was taken on x86-64. Take it again after any change to the search."""
+@pytest.mark.parametrize(
+    ("names", "checksum"),
+    [([name for name in TYPES if name not in LARGE_GRIDS], 0x4C4BE412), (LARGE_GRIDS, 0x74046B5A)],
+)
+def test_same_bytes_on_every_architecture(isa, names, checksum):
+    """The checksums were taken on x86-64. Take them again after any change to the search."""
     x, importance = real_weights("minilm")
-    data = b"".join(encoded(x[:3], name, importance).tobytes() for name in TYPES)
-    assert zlib.crc32(data) == 0x4C4BE412
+    data = b"".join(encoded(x[:3], name, importance).tobytes() for name in names)
+    assert zlib.crc32(data) == checksum
 
 
 @pytest.mark.skipif(EMULATED, reason="large")
@@ -137,7 +195,7 @@ def test_zero_constant_and_tiny_blocks(name, rng):
             assert not y[0].any()
             assert abs(y).max() <= 2 * size
             if size > 1e-3:  # below, float16 scales run out of digits
-                np.testing.assert_allclose(y[1:3], x[1:3], rtol=0.8 if "xxs" in name else 0.02)
+                np.testing.assert_allclose(y[1:3], x[1:3], rtol=CONSTANT_ERROR.get(name, 0.02))
                 assert np.linalg.norm(y[3] - x[3]) < 0.4 * np.linalg.norm(x[3])
 
 

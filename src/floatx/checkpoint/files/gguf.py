@@ -45,7 +45,8 @@ _TYPE_IDS = {f.name: number for number, f in BY_GGUF_TYPE.items()} | {
 _FILE_TYPES = {
     **{"float32": 0, "float16": 1, "bfloat16": 32, "q4_0": 2, "q4_1": 3, "q8_0": 7, "q5_0": 8},
     **{"q5_1": 9, "q2_k": 10, "q3_k": 11, "q4_k": 14, "q5_k": 16, "q6_k": 18, "iq2_xxs": 19},
-    **{"iq3_xxs": 23, "iq4_nl": 25, "iq4_xs": 30},
+    **{"iq2_xs": 20, "iq3_xxs": 23, "iq1_s": 24, "iq4_nl": 25, "iq3_s": 26, "iq2_s": 28},
+    **{"iq4_xs": 30, "iq1_m": 31},
 }
 _PART_NAME = re.compile(r"(.*)-\d{5}-of-\d{5}(\.gguf)", re.IGNORECASE | re.DOTALL)
 

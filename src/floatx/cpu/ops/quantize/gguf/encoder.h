@@ -3,10 +3,11 @@
  * Each lane encodes a block of its own, and no lane ever looks at another. So the code reads as if
  * it were scalar, and the bytes cannot depend on the ISA or on which blocks are encoded together.
  *
- *     encode_gguf.c    the formats; moves blocks into lanes and bytes out of them
+ *     blocks.c    the formats; moves blocks into lanes and bytes out of them
  *     search.c    finds the scales, for every format
  *     levels.c    rounds values one by one, given the scales
  *     grids.c     rounds them eight at a time, to a codebook
+ *     nearest.h   finds the nearest entry of a codebook
  *     direct.h    ggml's rules for Q4_0 to Q8_0, which do not search
  *     pack.h      lays the result out in bytes */
 #ifndef FLOATX_GGUF_ENCODER_H
@@ -72,7 +73,8 @@ extern const fx_alphabet FX_ALPHABET(signed_three_bits), FX_ALPHABET(signed_four
     FX_ALPHABET(signed_five_bits), FX_ALPHABET(signed_six_bits), FX_ALPHABET(signed_eight_bits);
 extern const fx_alphabet FX_ALPHABET(iq2), FX_ALPHABET(iq3), FX_ALPHABET(iq4),
     FX_ALPHABET(iq4_without_lift), FX_ALPHABET(iq5), FX_ALPHABET(iq6);
-extern const fx_alphabet FX_ALPHABET(iq2_xxs), FX_ALPHABET(iq3_xxs);
+extern const fx_alphabet FX_ALPHABET(iq1_s), FX_ALPHABET(iq1_m), FX_ALPHABET(iq2_xxs),
+    FX_ALPHABET(iq2_xs), FX_ALPHABET(iq2_s), FX_ALPHABET(iq3_xxs), FX_ALPHABET(iq3_s);
 
 /* The integers from `least` to `most`, `step` apart. */
 typedef struct {
@@ -95,6 +97,7 @@ typedef struct {
     /* How hard to search; search.c explains each. */
     fx_trials reach, block_scale;
     int n_kept, n_neighbours;
+    float discount;
 } fx_search;
 
 /* Encodes the n values of a block. Both inputs are overwritten. Lanes that hold a value which is

@@ -1,149 +1,172 @@
-/* The alphabets of IQ2_XXS and IQ3_XXS. Eight values take their magnitudes from one or two entries
- * of a grid, and an even number of them is negative.
- *
- * Every entry is tried, so the result is the best that there is for the scale. An entry's cost is
- * the sum of the costs of its two halves, and there are few enough halves to tabulate. Where an
- * odd number of values is negative, one must take the wrong sign, in whichever half that is
- * cheaper.
+/* The alphabets of IQ1_S to IQ3_S, in which eight values take their levels from one or two entries
+ * of a grid (nearest.h). They differ in the grid, and in what is stored beside its indices.
  *
  * A value's code is its entry's index, and below that its sign. */
-#include "encoder.h"
+#include "nearest.h"
 
-#include "floatx/formats/gguf/grids.h"
+/* ---- The grids ---- */
 
-enum { ENTRIES = 256, MAX_HALVES = 81 };
+#define PAIR(base, octal) (((octal) >> 3 & 7) + ((octal) & 7) * base)
+#define FOUR(octal) (PAIR(3, (octal) >> 6) + 9 * PAIR(3, octal))
+#define OF_EIGHT(digits) FOUR(0##digits >> 12) + 256 * FOUR(0##digits),
+#define OF_FOUR(digits) PAIR(8, 0##digits >> 6) + 256 * PAIR(8, 0##digits),
+#define OF_LOW(low, high) OF_FOUR(low)
+#define OF_HIGH(low, high) OF_FOUR(high)
+
+#define GRID(name, entry_values, n_levels, levels, origin, ...) \
+    static const uint32_t name##_entries[] = {__VA_ARGS__};     \
+    static const grid name = {                                  \
+        name##_entries, sizeof name##_entries / 4, entry_values, n_levels, levels, origin};
+
+// clang-format off
+GRID(iq1,     8, 3, FX_IQ1_MAGNITUDES,     9, FX_IQ1_ENTRIES(OF_EIGHT))
+GRID(iq2_xxs, 8, 3, FX_IQ2_MAGNITUDES,     0, FX_IQ2_XXS_ENTRIES(OF_EIGHT))
+GRID(iq2_xs,  8, 3, FX_IQ2_MAGNITUDES,     0, FX_IQ2_XS_ENTRIES(OF_EIGHT))
+GRID(iq2_s,   8, 3, FX_IQ2_MAGNITUDES,     0, FX_IQ2_S_ENTRIES(OF_EIGHT))
+GRID(iq3_xxs, 4, 8, FX_IQ3_XXS_MAGNITUDES, 0, FX_IQ3_XXS_ENTRIES(OF_FOUR))
+GRID(iq3_s,   4, 8, FX_IQ3_S_MAGNITUDES,   0, FX_IQ3_S_ENTRIES(OF_LOW) FX_IQ3_S_ENTRIES(OF_HIGH))
+// clang-format on
+
+/* ---- Rules for eight values ---- */
 
 typedef struct {
-    const uint32_t *words;
-    int entry_values, n_magnitudes;
-    uint64_t magnitudes; /* one to a byte */
-    const uint8_t (*halves)[2];
-} grid;
+    const vf32 *x, *w;
+    vf32 scale, lift;
+} eight;
 
-/* The cost of some values with their own signs, and what the cheapest wrong sign adds to it. */
 typedef struct {
-    vf32 plain, flip;
-} cost;
+    vu32 entries[2];
+    vu32 signs; /* a bit for each value */
+    vf32 v[8];  /* levels, with their signs and lift */
+} rounded;
 
-/* The costs of all choices of magnitudes for two runs of values; the first is the high digit. */
-FX_INLINE void combine(const cost *first, const cost *second, int n, cost *out) {
-    for (int a = 0; a < n; a++) {
-        FX_UNROLL
-        for (int b = 0; b < n; b++)
-            out[a * n + b] =
-                (cost){first[a].plain + second[b].plain, minimum(first[a].flip, second[b].flip)};
-    }
+FX_INLINE void magnitudes_of(eight e, vf32 *out) {
+    for (int i = 0; i < 8; i++) out[i] = absolute(e.x[i]);
 }
 
-FX_INLINE void tabulate_pair(grid g, const vf32 *x, const vf32 *w, vf32 scale, cost *out) {
-    cost single[2][8];
-    for (int i = 0; i < 2; i++) {
-        const vf32 magnitude = absolute(x[i]), flip = 4 * w[i] * magnitude;
-        FX_UNROLL
-        for (int k = 0; k < g.n_magnitudes; k++) {
-            const vf32 y = scale * (float)FX_MAGNITUDE(g.magnitudes, k), r = magnitude - y;
-            single[i][k] = (cost){w[i] * r * r, flip * y};
-        }
-    }
-    combine(single[0], single[1], g.n_magnitudes, out);
-}
-
-FX_INLINE void tabulate_half(grid g, const vf32 *x, const vf32 *w, vf32 scale, cost *out) {
-    if (g.entry_values == 4) return tabulate_pair(g, x, w, scale, out);
-    cost pairs[2][9];
-    for (int i = 0; i < 2; i++) tabulate_pair(g, x + 2 * i, w + 2 * i, scale, pairs[i]);
-    combine(pairs[0], pairs[1], 9, out);
-}
-
-/* Costs are not negative, so they order as integers. An index rides in the lowest byte. */
-FX_INLINE vi32 cheaper(vi32 best, vf32 candidate, vu32 index) {
-    return minimum_i32(best, (vi32)((as_u32(candidate) & ~255u) | index));
-}
-
-/* The best entry with the values' own signs, and the best with one wrong sign. */
-FX_INLINE cost best_entries(grid g, const vf32 *x, const vf32 *w, vf32 scale) {
-    cost table[2][MAX_HALVES];
-    for (int h = 0, i = 0; h < 2; h++, i += g.entry_values / 2)
-        tabulate_half(g, x + i, w + i, scale, table[h]);
-
-    vi32 plain = (vi32)splat_u32(INT32_MAX), flipped = plain;
-    vu32 index = splat_u32(0);
-    for (int e = 0; e < ENTRIES; e++, index += 1) {
-        const cost a = table[0][g.halves[e][0]], b = table[1][g.halves[e][1]];
-        const vf32 sum = a.plain + b.plain;
-        plain = cheaper(plain, sum, index);
-        flipped = cheaper(flipped, sum + minimum(a.flip, b.flip), index);
-    }
-    return (cost){as_f32((vu32)plain), as_f32((vu32)flipped)};
-}
-
-/* The indices of the entries that hold the first four values and the last four. */
-FX_INLINE void best_indices(grid g, const vf32 *x, const vf32 *w, vf32 scale, vmask odd,
-                            vu32 index[2]) {
-    const cost a = best_entries(g, x, w, scale);
-    if (g.entry_values == 8) {
-        index[0] = index[1] = as_u32(choose(odd, a.flip, a.plain)) & 255;
-        return;
-    }
-    const cost b = best_entries(g, x + 4, w + 4, scale);
-    const vmask flip_first = less(a.flip + b.plain, a.plain + b.flip);
-    index[0] = as_u32(choose(odd, choose(flip_first, a.flip, a.plain), a.plain)) & 255;
-    index[1] = as_u32(choose(odd, choose(flip_first, b.plain, b.flip), b.plain)) & 255;
-}
-
-FX_INLINE void round_eight(grid g, const vf32 *x, const vf32 *w, vf32 scale, fx_sums *sums,
-                           vu32 *codes) {
-    vu32 signs = splat_u32(0), index[2], quads[2];
-    for (int i = 0; i < 8; i++) signs ^= as_u32(x[i]);
-    const vmask odd = less_i32((vi32)signs, (vi32)splat_u32(0));
-    best_indices(g, x, w, scale, odd, index);
-    for (uint32_t h = 0; h < 2; h++)
-        quads[h] = gather_u32(g.words, g.entry_values == 8 ? 2 * index[h] + h : index[h]);
-
-    vf32 magnitudes[8];
-    vi32 cheapest = (vi32)splat_u32(INT32_MAX);
-    for (uint32_t i = 0; i < 8; i++) {
-        magnitudes[i] = to_f32((vi32)(quads[i / 4] >> i % 4 * 8 & 255));
-        cheapest = cheaper(cheapest, w[i] * absolute(x[i]) * magnitudes[i], splat_u32(i));
-    }
-    const vu32 wrong = choose_u32(odd, 1u << ((vu32)cheapest & 7), splat_u32(0));
-
+/* Gives levels the signs of their values, but for those that have a bit in `wrong`. */
+FX_INLINE void take_signs(eight e, vu32 wrong, rounded *out) {
+    out->signs = wrong;
     for (int i = 0; i < 8; i++) {
-        const vu32 negative = as_u32(x[i]) >> 31 ^ (wrong >> i & 1);
-        const vf32 v = as_f32(as_u32(magnitudes[i]) | negative << 31);
-        fx_add_value(sums, w[i], v, fmadd(-scale, v, x[i]));
-        if (codes) codes[i] = index[i / 4] << 1 | negative;
+        out->signs ^= as_u32(e.x[i]) >> 31 << i;
+        out->v[i] = as_f32(as_u32(out->v[i]) | out->signs >> i << 31);
     }
 }
 
-/* Levels are the grid's bytes times `unit`. The scale is not negative. */
-FX_INLINE fx_sums round_to_grid(grid g, float unit, fx_sub_block sub, vf32 scale, vu32 *codes) {
-    fx_sums sums = {0};
-    for (int i = 0; i < sub.n; i += 8)
-        round_eight(g, sub.x + i, sub.w + i, scale * unit, &sums, codes ? codes + i : NULL);
-    return (fx_sums){sums.rr, sums.rv * unit, sums.vv * (unit * unit), sums.v * unit};
+/* Each value has a sign. */
+FX_INLINE void free_signs(grid g, eight e, rounded *out) {
+    vf32 x[8];
+    magnitudes_of(e, x);
+    for (int i = 0; i < 8; i += g.entry_values) {
+        const target t = {.x = x + i, .w = e.w + i, .scale = e.scale};
+        out->entries[i / 4] = nearest_entry(g, t, false).entry;
+        levels_of(g, out->entries[i / 4], out->v + i);
+    }
+    take_signs(e, splat_u32(0), out);
 }
 
-#define BASE_3(octal) \
-    (((octal) >> 9 & 7) * 27 + ((octal) >> 6 & 7) * 9 + ((octal) >> 3 & 7) * 3 + ((octal) & 7))
-#define IQ2_HALVES(digits) {BASE_3(0##digits >> 12), BASE_3(0##digits)},
-#define IQ3_HALVES(digits) {0##digits >> 6, 0##digits & 63},
-static const uint8_t iq2_halves[ENTRIES][2] = {FX_IQ2_XXS_ENTRIES(IQ2_HALVES)};
-static const uint8_t iq3_halves[ENTRIES][2] = {FX_IQ3_XXS_ENTRIES(IQ3_HALVES)};
-
-static fx_sums round_to_iq2_xxs(const fx_alphabet *alphabet, fx_sub_block sub, const fx_line *line,
-                                vu32 *codes) {
-    (void)alphabet;
-    const grid g = {fx_iq2_xxs_grid, 8, 3, FX_IQ2_MAGNITUDES, iq2_halves};
-    return round_to_grid(g, 0.125f, sub, line->scale, codes);
+/* The entries for eight magnitudes, where a flip goes to whichever it costs less. */
+FX_INLINE void entries_with_flip(grid g, target t, vu32 *out) {
+    if (g.n_entries > 256) {
+        out[0] = nearest_entry(g, t, true).entry;
+    } else if (g.entry_values == 8) {
+        out[0] = gather_u32(g.entries, tag_of(nearest_indices(g, t).flip));
+    } else {
+        const cost a = nearest_indices(g, t);
+        const cost b = nearest_indices(g, (target){t.x + 4, t.w + 4, t.scale, t.flips});
+        const vmask flip_first = less(a.flip + b.plain, a.plain + b.flip);
+        out[0] = gather_u32(g.entries, tag_of(choose(flip_first, a.flip, a.plain)));
+        out[1] = gather_u32(g.entries, tag_of(choose(flip_first, b.plain, b.flip)));
+    }
 }
 
-static fx_sums round_to_iq3_xxs(const fx_alphabet *alphabet, fx_sub_block sub, const fx_line *line,
-                                vu32 *codes) {
-    (void)alphabet;
-    const grid g = {fx_iq3_xxs_grid, 4, 8, FX_IQ3_XXS_MAGNITUDES, iq3_halves};
-    return round_to_grid(g, 0.25f, sub, line->scale, codes);
+/* An even number of signs is negative. Where that is not so of the values, one has to flip. */
+FX_INLINE void even_signs(grid g, eight e, rounded *out) {
+    vf32 x[8];
+    magnitudes_of(e, x);
+    vu32 odd = splat_u32(0);
+    for (int i = 0; i < 8; i++) odd ^= as_u32(e.x[i]) >> 31;
+    entries_with_flip(g, (target){x, e.w, e.scale, to_f32((vi32)odd)}, out->entries);
+    for (int i = 0; i < 8; i += g.entry_values) levels_of(g, out->entries[i / 4], out->v + i);
+
+    vi32 cheapest = dearest();
+    for (uint32_t i = 0; i < 8; i++)
+        cheapest = minimum_i32(cheapest, tagged(e.w[i] * x[i] * out->v[i], splat_u32(i)));
+    take_signs(e, odd << ((vu32)cheapest & 7), out);
 }
 
-const fx_alphabet FX_ALPHABET(iq2_xxs) = {round_to_iq2_xxs, -43 * 0.125f, 43 * 0.125f, 0, NULL};
-const fx_alphabet FX_ALPHABET(iq3_xxs) = {round_to_iq3_xxs, -62 * 0.25f, 62 * 0.25f, 0, NULL};
+/* IQ1's levels have signs of their own. They are -9, -1 and 7, or those with this lift. */
+#define IQ1_LIFT 2
+
+/* Not inlined, as it is long and has three callers. */
+static match nearest_to_iq1(const eight *e, vf32 lift) {
+    vf32 x[8];
+    for (int i = 0; i < 8; i++) x[i] = fmadd(-e->scale, lift, e->x[i]);
+    return nearest_entry(iq1, (target){.x = x, .w = e->w, .scale = e->scale}, false);
+}
+
+/* All eight signs say the same: they are set where there is no lift. */
+FX_INLINE void take_lift(grid g, vu32 entry, vf32 lift, rounded *out) {
+    out->entries[0] = entry;
+    out->signs = choose_u32(less(splat(0), lift), splat_u32(0), splat_u32(255));
+    levels_of(g, entry, out->v);
+    for (int i = 0; i < 8; i++) out->v[i] += lift;
+}
+
+/* The lift is the sub-block's. */
+FX_INLINE void shared_lift(grid g, eight e, rounded *out) {
+    take_lift(g, nearest_to_iq1(&e, e.lift).entry, e.lift, out);
+}
+
+/* The eight choose their lift. */
+FX_INLINE void own_lift(grid g, eight e, rounded *out) {
+    const match low = nearest_to_iq1(&e, splat(0)), high = nearest_to_iq1(&e, splat(IQ1_LIFT));
+    const vmask lifted = less(high.cost, low.cost);
+    take_lift(g, choose_u32(lifted, high.entry, low.entry),
+              choose(lifted, splat(IQ1_LIFT), splat(0)), out);
+}
+
+/* ---- Alphabets. Their levels are a grid's times `unit`. With signs, no scale is negative. ---- */
+
+FX_INLINE void add_eight(eight e, const rounded *r, fx_sums *sums) {
+    for (int i = 0; i < 8; i++)
+        fx_add_value(sums, e.w[i], r->v[i], fmadd(-e.scale, r->v[i], e.x[i]));
+}
+
+FX_INLINE void store_codes(grid g, const rounded *r, vu32 *codes) {
+    for (int first = 0; first < 8; first += g.entry_values) {
+        const vu32 index = index_of(g, r->entries[first / 4]);
+        for (int i = first; i < first + g.entry_values; i++)
+            codes[i] = index << 1 | (r->signs >> i & 1);
+    }
+}
+
+#define ALPHABET(name, g, rule, unit, lowest, highest, lift_)                              \
+    static fx_sums round_to_##name(const fx_alphabet *alphabet, fx_sub_block sub,          \
+                                   const fx_line *line, vu32 *codes) {                     \
+        (void)alphabet;                                                                    \
+        fx_sums sums = {0};                                                                \
+        for (int i = 0; i < sub.n; i += 8) {                                               \
+            const eight e = {sub.x + i, sub.w + i, line->scale * unit, line->lift / unit}; \
+            rounded r;                                                                     \
+            rule(g, e, &r);                                                                \
+            if (codes)                                                                     \
+                store_codes(g, &r, codes + i);                                             \
+            else                                                                           \
+                add_eight(e, &r, &sums);                                                   \
+        }                                                                                  \
+        return (fx_sums){sums.rr, sums.rv * unit, sums.vv * (unit * unit), sums.v * unit}; \
+    }                                                                                      \
+    const fx_alphabet FX_ALPHABET(name) = {round_to_##name, lowest * unit, highest * unit, \
+                                           lift_ * unit, NULL};
+
+// clang-format off
+/*       name     grid     rule         unit    levels   lift */
+ALPHABET(iq1_s,   iq1,     shared_lift, 0.125f, -9,  7,  IQ1_LIFT)
+ALPHABET(iq1_m,   iq1,     own_lift,    0.125f, -9,  9,  0)
+ALPHABET(iq2_xxs, iq2_xxs, even_signs,  0.125f, -43, 43, 0)
+ALPHABET(iq2_xs,  iq2_xs,  even_signs,  0.125f, -43, 43, 0)
+ALPHABET(iq2_s,   iq2_s,   free_signs,  0.125f, -43, 43, 0)
+ALPHABET(iq3_xxs, iq3_xxs, even_signs,  0.25f,  -62, 62, 0)
+ALPHABET(iq3_s,   iq3_s,   free_signs,  1.0f,   -15, 15, 0)
+// clang-format on

@@ -168,13 +168,23 @@ static void pack_iq6_k(const fx_fields *f, vu32 *block) {
     put_stripes(block, 148, 2, 32, codes_of(f, 256, 4));
 }
 
-/* ---- Grids, whose codes are an index above a sign ---- */
+/* ---- Grids, whose codes are an index above a sign. Their scales are odd: s / 2 is stored. ---- */
+
+/* Stores w bits, from `shift` upwards, of the index of each entry of n values. */
+FX_INLINE void put_indices(const fx_fields *f, int n, vu32 *block, int offset, int w, int shift) {
+    for (int k = 0; k < 256 / n; k++)
+        put_bits(block, 8 * offset + w * k, f->codes[n * k] >> (1 + shift) & ((1u << w) - 1));
+}
+
+FX_INLINE vu32 seven_signs(const fx_fields *f, int group) {
+    vu32 signs = splat_u32(0);
+    for (int i = 0; i < 7; i++) signs |= (f->codes[8 * group + i] & 1) << i;
+    return signs;
+}
 
 static void put_signs_and_scale(const fx_fields *f, int h, vu32 *block, int offset) {
     vu32 word = (vu32)f->s[h] / 2 << 28;
-    for (int group = 0; group < 4; group++)
-        for (int i = 0; i < 7; i++)
-            word |= (f->codes[32 * h + 8 * group + i] & 1) << (7 * group + i);
+    for (int k = 0; k < 4; k++) word |= seven_signs(f, 4 * h + k) << 7 * k;
     put_bits(block, 8 * offset, word & 0xFFFF);
     put_bits(block, 8 * offset + 16, word >> 16);
 }
@@ -185,10 +195,55 @@ static void pack_iq2_xxs(const fx_fields *f, vu32 *block) {
     for (int h = 0; h < 8; h++) put_signs_and_scale(f, h, block, 6 + 8 * h);
 }
 
+static void pack_iq2_xs(const fx_fields *f, vu32 *block) {
+    put_f16(block, 0, f->d);
+    for (int k = 0; k < 32; k++)
+        put_bits(block, 8 * (2 + 2 * k), f->codes[8 * k] >> 1 | seven_signs(f, k) << 9);
+    put_stripes(block, 66, 4, 1, scales_of(f, 16, 1, 0));
+}
+
+static void pack_iq2_s(const fx_fields *f, vu32 *block) {
+    put_f16(block, 0, f->d);
+    put_indices(f, 8, block, 2, 8, 0);
+    put_stripes(block, 34, 1, 1, codes_of(f, 256, 0));
+    put_indices(f, 8, block, 66, 2, 8);
+    put_stripes(block, 74, 4, 1, scales_of(f, 16, 1, 0));
+}
+
 static void pack_iq3_xxs(const fx_fields *f, vu32 *block) {
     put_f16(block, 0, f->d);
-    for (int k = 0; k < 64; k++) put_bits(block, 8 * (2 + k), f->codes[4 * k] >> 1);
+    put_indices(f, 4, block, 2, 8, 0);
     for (int h = 0; h < 8; h++) put_signs_and_scale(f, h, block, 66 + 4 * h);
+}
+
+static void pack_iq3_s(const fx_fields *f, vu32 *block) {
+    put_f16(block, 0, f->d);
+    put_indices(f, 4, block, 2, 8, 0);
+    put_indices(f, 4, block, 66, 1, 8);
+    put_stripes(block, 74, 1, 1, codes_of(f, 256, 0));
+    put_stripes(block, 106, 4, 1, scales_of(f, 8, 1, 0));
+}
+
+static void pack_iq1_s(const fx_fields *f, vu32 *block) {
+    put_f16(block, 0, f->d);
+    put_indices(f, 8, block, 2, 8, 0);
+    for (int h = 0; h < 8; h++) {
+        vu32 halfword = (vu32)f->s[h] / 2 << 12 | (f->lifted[h] ^ 1) << 15;
+        for (int k = 0; k < 4; k++) halfword |= f->codes[32 * h + 8 * k] >> 9 << 3 * k;
+        put_bits(block, 8 * (34 + 2 * h), halfword);
+    }
+}
+
+/* In place of a sign, a code has the direction of its eight values. */
+static void pack_iq1_m(const fx_fields *f, vu32 *block) {
+    put_indices(f, 8, block, 0, 8, 0);
+    for (int k = 0; k < 32; k++)
+        put_bits(block, 8 * 32 + 4 * k, f->codes[8 * k] >> 9 | (f->codes[8 * k] & 1) << 3);
+    for (int h = 0; h < 4; h++) {
+        vu32 halfword = (to_f16(f->d) >> 4 * h & 15) << 12;
+        for (int k = 0; k < 4; k++) halfword |= (vu32)f->s[4 * h + k] / 2 << 3 * k;
+        put_bits(block, 8 * (48 + 2 * h), halfword);
+    }
 }
 
 #endif

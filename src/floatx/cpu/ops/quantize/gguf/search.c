@@ -77,6 +77,10 @@ FX_INLINE float nth_cotrial(fx_trials trials, int t) {
 
 FX_INLINE bool has_sub_scales(const fx_search *search) { return search->s.most > 1; }
 
+FX_INLINE bool has_positive_scales(const fx_search *search) {
+    return search->s.least > 0 && has_sub_scales(search);
+}
+
 FX_INLINE fx_sums round_part(const fx_search *search, const part *p, fx_line line, vu32 *codes) {
     return search->alphabet->round(search->alphabet, p->values, &line, codes);
 }
@@ -118,6 +122,18 @@ FX_INLINE void open_part(part *p, vf32 *x, vf32 *w, int n, vf32 most) {
 
 /* ---- 1. Fits ---- */
 
+/* The largest magnitude, but one that hardly matters should not set the scale. A value counts for
+ * half where its weighted square is `discount` times their mean. */
+static vf32 discounted_extreme(const part *p, float discount) {
+    const vf32 halfway = p->wxx * (discount / p->values.n);
+    vf32 extreme = splat(0);
+    for (int i = 0; i < p->values.n; i++) {
+        const vf32 x = absolute(p->values.x[i]), square = p->values.w[i] * x * x;
+        extreme = maximum(extreme, x * quotient(square, square + halfway));
+    }
+    return extreme;
+}
+
 /* Trial t sends the extreme value to `reach` times an end of the levels, so a reach above 1 clips.
  * The ends, and lifted and plain levels, take turns where they give different shapes. */
 FX_INLINE fx_line trial_line(const fx_search *search, fx_extent extent, int t) {
@@ -126,8 +142,7 @@ FX_INLINE fx_line trial_line(const fx_search *search, fx_extent extent, int t) {
     const float lift = t & 2 ? a->lift : 0,
                 end = (lopsided && t & 1 ? a->highest : a->lowest) + lift;
     const vf32 scale = extent.extreme * (1 / (end * nth_trial(search->reach, t)));
-    return (fx_line){search->s.least > 0 && has_sub_scales(search) ? absolute(scale) : scale,
-                     splat(lift), splat(0)};
+    return (fx_line){has_positive_scales(search) ? absolute(scale) : scale, splat(lift), splat(0)};
 }
 
 /* The same with a minimum: each end of the range has a reach of its own, from the middle. */
@@ -167,6 +182,14 @@ FX_INLINE fit without_negative_min(fit f) {
     return f;
 }
 
+/* Likewise where s has no sign. Levels that all lean away from small values can want that. */
+FX_INLINE fit without_negative_scale(fit f) {
+    const vf32 moved = choose(less(f.line.scale, splat(0)), -f.line.scale, splat(0));
+    f.line.scale += moved;
+    f.error = fmadd(f.curvature * moved, moved, f.error);
+    return f;
+}
+
 FX_INLINE fit fit_near(const fx_search *search, const part *p, fx_line line) {
     if (search->alphabet->round_roughly) {
         const fx_products sums = search->alphabet->round_roughly(p->values, line.scale);
@@ -175,6 +198,7 @@ FX_INLINE fit fit_near(const fx_search *search, const part *p, fx_line line) {
         return (fit){.line = line, .error = error, .curvature = sums.vv};
     }
     const fx_sums sums = round_part(search, p, line, NULL);
+    if (has_positive_scales(search)) return without_negative_scale(fit_scale(line, sums));
     if (!search->has_min) return fit_scale(line, sums);
     const fit f = fit_scale_and_min(p, line, sums);
     return has_sub_scales(search) ? without_negative_min(f) : f;
@@ -196,6 +220,7 @@ static fit find_fits(const fx_search *search, part *p) {
     fx_extent extent = p->extent;
     if (has_sub_scales(search)) /* m has no sign */
         extent.low = choose(less(extent.low, splat(0)), extent.low, splat(0));
+    if (search->discount) extent.extreme = discounted_extreme(p, search->discount);
 
     for (int t = 0, heat = 0; t < search->reach.n; t++) {
         const fx_line line = search->has_min ? trial_line_with_min(search, extent, t)
