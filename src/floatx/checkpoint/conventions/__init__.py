@@ -6,6 +6,9 @@ refuses the variants that it would misread; and `claim(pool)`, which takes what 
 
 from typing import Any
 
+import numpy as np
+
+from floatx._base.arrays import Array
 from floatx._base.errors import FormatError
 from floatx.checkpoint.files.stored import Derived, Entry, Stored
 
@@ -62,7 +65,11 @@ def _validate(entries: list[Entry]) -> None:
         kind = (entry.format, entry.shape, _outline(entry.data), *options.items())
         if kind not in seen or options.get("groups"):  # whose values are checked
             seen.add(kind)
-            (next(entry.matrices(), entry) if entry.is_stack else entry).widened().assemble()
+            (next(entry.matrices(), entry) if entry.is_stack else entry).widened(_unread).assemble()
+
+
+def _unread(scale: Array) -> Array:
+    return np.zeros(scale.shape, np.float32)
 
 
 def _outline(option: Any) -> Any:

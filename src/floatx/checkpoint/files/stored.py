@@ -158,6 +158,12 @@ class Derived(NamedTuple):
         return self.function(*(a.array() if isinstance(a, Stored) else a for a in self.arguments))
 
 
+def _from_bfloat16(bits: Array) -> Array:
+    wide = bits.astype(np.uint32)
+    wide <<= 16
+    return wide.view(np.float32)
+
+
 class Entry(NamedTuple):
     """One tensor of a checkpoint, not yet built."""
 
@@ -226,11 +232,11 @@ class Entry(NamedTuple):
         except (TypeError, ValueError, OverflowError) as error:
             raise self.data.error(f"is not valid {self.format}: {error}") from None
 
-    def widened(self) -> "Entry":
+    def widened(self, widen: Callable[[Array], Array] = _from_bfloat16) -> "Entry":
         """The same values from float32 scales, for which ml_dtypes need not be loaded. That can
         take a second. The scales are then no longer seen by `require_sound`."""
         wide = {
-            key: Derived(_from_bfloat16, (part.viewed("uint16"),))
+            key: Derived(widen, (part.viewed("uint16"),))
             for key in ("scale", "bias")
             if isinstance(part := (self.options or {}).get(key), Stored)
             if part.dtype == "bfloat16" and part.nbytes <= _MOST_WIDENED_BYTES
@@ -257,12 +263,6 @@ class Entry(NamedTuple):
 def _inputs(option: Any) -> list[Stored]:
     inputs = option.arguments if isinstance(option, Derived) else (option,)
     return [part for part in inputs if isinstance(part, Stored)]
-
-
-def _from_bfloat16(bits: Array) -> Array:
-    wide = bits.astype(np.uint32)
-    wide <<= 16
-    return wide.view(np.float32)
 
 
 def _at(option: Any, i: int) -> Any:
