@@ -11,7 +11,7 @@ from floatx._interop.runtime import thread_count
 from floatx.checkpoint import models
 from floatx.checkpoint.contents import read_contents
 from floatx.checkpoint.convert.cluster import check_client
-from floatx.checkpoint.convert.destination import Destination
+from floatx.checkpoint.convert.destination import Destination, require_free
 from floatx.checkpoint.convert.pipeline import plan_pipeline
 from floatx.checkpoint.convert.plan import FILE_SUFFIXES, make_plan
 from floatx.checkpoint.convert.run import carry_out
@@ -20,6 +20,7 @@ from floatx.checkpoint.convert.summary import Summary
 from floatx.checkpoint.convert.targets import check_formats
 from floatx.checkpoint.convert.targets.request import formats_named
 from floatx.checkpoint.files import hub
+from floatx.checkpoint.files.imatrix import read as read_imatrix
 from floatx.checkpoint.files.source import components, fetch
 
 
@@ -70,9 +71,7 @@ def convert(
     out, amendments = Path(destination), models.Amendments.checked(config, pre_tokenizer)
     split = None if split_max_size is None else in_bytes(split_max_size, "split_max_size")
     if out.suffix.lower() == ".gguf" and not os.path.exists(source):
-        # All that can be refused without the weights is, before they are downloaded.
-        check_formats(formats_named(to, overrides or {}), ".gguf", True, imatrix is not None)
-        models.describe(hub.download(source, only=[*models.FILES]), amendments)
+        _refuse_early(source, out, to, overrides, imatrix, amendments, split)
     path = fetch(source, out)
     read = partial(read_contents, allow_unscaled=allow_unscaled, as_model=True)
     request: dict[str, Any] = {"to": to, "overrides": overrides, "imatrix": imatrix}
@@ -87,3 +86,21 @@ def convert(
     if dry_run:
         return plan.summary({})
     return plan.summary(carry_out(plan, target, threads, client, progress or (lambda *_: None)))
+
+
+def _refuse_early(
+    source: str | os.PathLike[str],
+    out: Path,
+    to: Any,
+    overrides: Mapping[str, Any] | None,
+    imatrix: str | os.PathLike[str] | None,
+    amendments: models.Amendments,
+    split: int | None,
+) -> None:
+    """What can be refused of a model on the Hub is, before its weights are downloaded."""
+    check_formats(formats_named(to, overrides or {}), ".gguf", True, imatrix is not None)
+    if imatrix is not None:
+        read_imatrix(imatrix)
+    if not split:
+        require_free(out)
+    models.describe(hub.download(source, only=[*models.FILES]), amendments)

@@ -14,7 +14,7 @@ from .contents import Contents
 from .files.stored import Tensor
 from .pieces import can_split_rows, pieces
 
-_IN_CACHE = 1 << 16
+_AT_ONCE, _IN_CACHE = 1 << 19, 1 << 16
 _LEAST_SUM = 1e-25
 
 
@@ -91,7 +91,9 @@ class Meter:
         total, split_rows = Squares(), can_split_rows(a) and can_split_rows(b)
         both: list[Any] = [a, b]
         with np.errstate(all="ignore"):
-            for pair in zip(*(pieces(tensor, split_rows) for tensor in both), strict=True):
+            for pair in zip(
+                *(pieces(tensor, split_rows, _AT_ONCE) for tensor in both), strict=True
+            ):
                 x, y = (self._flat(piece, side) for side, piece in enumerate(pair))
                 spans = (slice(i, i + _IN_CACHE) for i in range(0, x.size, _IN_CACHE))
                 total = total.joined(*(_squares(x[span], y[span]) for span in spans))

@@ -40,7 +40,7 @@ class Destination:
         self._nearest = self._work.parents[len(self._new_folders)]
         self._require_outside_source()
         if plan.is_folder and path.exists() and not path.is_dir():
-            raise self._in_the_way()
+            raise _in_the_way(plan.destination)
         _require_writable(self._nearest)
         with ExitStack() as stack:
             if self._work.is_dir():
@@ -172,7 +172,7 @@ class Destination:
         if not self._plan.is_folder:
             for final in (task.final for task in self.tasks):
                 if os.path.lexists(final) and final not in ours:
-                    raise self._in_the_way(None if final == self._path else final)
+                    raise _in_the_way(self._plan.destination if final == self._path else final)
             return
         if self._is_intact():
             ours |= {p for file in (*ours, *(t.final for t in self.tasks)) for p in file.parents}
@@ -184,10 +184,6 @@ class Destination:
                     "choose a new or empty folder"
                 )
 
-    def _in_the_way(self, part: Path | None = None) -> FileExistsError:
-        given = part or self._plan.destination
-        return FileExistsError(f"{given} already exists; remove it or choose another name")
-
     def _require_space(self) -> None:
         needed = sum(task.file.nbytes - task.bytes_present() for task in self.tasks)
         free = (disk := shutil.disk_usage(self._nearest)).free
@@ -196,6 +192,18 @@ class Destination:
                 errno.ENOSPC,
                 f"{self._plan.destination} needs {needed:,} more bytes; its disk has {free:,} free",
             )
+
+
+def require_free(file: Path) -> None:
+    """The little that can be checked without a plan."""
+    path = Path(os.path.realpath(file))
+    if path.exists() and not path.with_name(path.name + WORK).exists():
+        raise _in_the_way(file)
+    _require_writable(next(folder for folder in path.parents if folder.exists()))
+
+
+def _in_the_way(path: Path) -> FileExistsError:
+    return FileExistsError(f"{path} already exists; remove it or choose another name")
 
 
 def _require_writable(folder: Path) -> None:

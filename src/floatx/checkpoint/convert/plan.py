@@ -53,6 +53,8 @@ class Plan(NamedTuple):
     """Of the small files that said how to read those."""
     left_out: list[str]
     notes: list[str]
+    options: dict[str, Any] = {}  # noqa: RUF012
+    """Those that were given, besides the formats."""
 
     @property
     def files(self) -> list[OutputFile]:
@@ -67,7 +69,8 @@ class Plan(NamedTuple):
         requests = {prefix: model.choices.request for prefix, model in self.models.items()}
         overrides = [[p + k, v] for p, r in requests.items() for k, v in r.overrides.items()]
         return {
-            "options": {"to": next(iter(requests.values())).to, "overrides": overrides},
+            "options": {"to": next(iter(requests.values())).to, "overrides": overrides}
+            | self.options,
             "source": {name: list(file.stamp) for name, file in self.inputs.items()} | self.digests,
             "headers": heads.hexdigest(),
             "version": __version__,
@@ -126,6 +129,7 @@ def make_plan(
             rest.append(_index(_INDEX if _has_any_name(checkpoint) else source.index_name, shards))
         rest += _config(choices)
     read = [file.path for file in (inputs | described).values()]
+    options = {"split_max_size": split, **request["amendments"]._asdict()}
     return Plan(
         destination,
         is_folder=container == "folder",
@@ -137,6 +141,7 @@ def make_plan(
         digests={name: hashlib.sha256(file.memory).hexdigest() for name, file in described.items()},
         left_out=left_out,
         notes=[*choices.notes, *_notes(checkpoint, choices), *_too_large(shards, split)],
+        options={key: value for key, value in options.items() if value},
     )
 
 

@@ -6,6 +6,7 @@ import mmap
 import reprlib
 import stat
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -62,6 +63,12 @@ class File:
     def unmap(self) -> None:
         """Lets the mapping end with the last array that views it."""
         self._memory = None
+
+    def release(self) -> None:
+        """Stops the pages read so far from counting as this process's memory. Arrays stay valid."""
+        if isinstance(self._memory, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            with suppress(OSError):  # as for memory that is locked
+                self._memory.madvise(mmap.MADV_DONTNEED)
 
     def require_unchanged(self) -> None:
         status = self._absolute.stat()

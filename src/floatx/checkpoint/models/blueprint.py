@@ -1,22 +1,27 @@
 """A model's config, read for its family: its sizes, and the shape of each tensor."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from floatx._base.arrays import Shape
 from floatx._base.errors import FormatError
 from floatx.checkpoint.files.config import Settings
 
-from .families import FAMILIES, KEYS, MULTIMODAL, Family
+from .families import FAMILIES, KEYS, MULTIMODAL, OTHER_SETTINGS, Family
 from .values import real, size
 
 _HEADS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+_LIMITS = {"num_hidden_layers": 1 << 12, "vocab_size": 1 << 22, "head_dim": 1 << 16}
+"""Far above any model's needs. Lists of these lengths are made before any tensor confirms them."""
 
 
 class Blueprint:
     """Making one checks the sizes, and not yet whether llama.cpp can honour every setting."""
 
-    def __init__(self, config: Mapping[str, Any], place: object) -> None:
+    def __init__(
+        self, config: Mapping[str, Any], place: object, amended: Collection[str] = ()
+    ) -> None:
+        """The `amended` settings prevail over any other spelling of them."""
         given = Settings({**config}, place)
         self.is_multimodal = given.word("model_type") in MULTIMODAL
         self.family = family = _family(given)
@@ -24,7 +29,12 @@ class Blueprint:
             given.section("text_config")
             config = {**config, **(config.get("text_config") or {})}
         defaults = {self.spelled(key): value for key, value in family.defaults.items()}
-        self.config = Settings(defaults | _in_older_spelling(config, family, place), place)
+        spelled = _in_older_spelling(config, family, place)
+        spelled |= {self.spelled(key): config[key] for key in amended}
+        if "sliding_window_pattern" in amended:
+            spelled.pop("layer_types", None)
+        self.config = Settings(defaults | spelled, place)
+        self.nulls = {key for key, value in config.items() if value is None}
 
         self.n_layers, self.context = (
             self.size("num_hidden_layers"),
@@ -41,6 +51,12 @@ class Blueprint:
 
     def spelled(self, setting: str) -> str:
         return self.family.spelling.get(setting, setting)
+
+    def settings(self) -> set[str]:
+        """The names of all that may have a bearing on the GGUF file."""
+        family = self.family
+        names = {*(KEYS[key][0] for key in family.keys), *family.defaults, *family.assumed}
+        return {*names, *map(self.spelled, names), *OTHER_SETTINGS}
 
     def size(self, setting: str, default: int = 0) -> int:
         key = self.spelled(setting)
@@ -97,6 +113,9 @@ class Blueprint:
         return self.config.error(key, f"but llama.cpp {fault}")
 
     def _check_sizes(self) -> None:
+        for setting, most in _LIMITS.items():
+            if self.size(setting, 1) > most:
+                raise self.config.error(self.spelled(setting), f"past the limit of {most}")
         if self.heads % self.kv_heads:
             raise self.config.error(
                 "num_key_value_heads", f"which does not divide the {self.heads} heads"

@@ -319,3 +319,11 @@ FAMILIES = {
 
 MULTIMODAL = {"gemma3": "gemma3_text"}
 """Types whose `text_config` describes a family."""
+
+OTHER_SETTINGS = (
+    *("model_type", "architectures", "tie_word_embeddings", "head_dim", "layer_types"),
+    *("rope_scaling", "rope_parameters", "original_max_position_embeddings"),
+    *("sliding_window_pattern", "attention_bias", "mlp_bias"),
+    *("bos_token_id", "eos_token_id", "pad_token_id", "unk_token_id"),
+)
+"""Those that are read, though no family's keys, defaults or assumptions need name them."""

@@ -114,9 +114,13 @@ def _blueprint(folder: Path, amendments: Amendments) -> Blueprint:
     if config is None:
         what = "is an adapter, with" if (folder / ADAPTER_CONFIG).exists() else "has"
         raise FormatError(f"{folder} {what} no {CONFIG}, which a GGUF file's metadata comes from")
-    if isinstance(config.get("text_config"), dict):
-        config["text_config"] |= amendments.config
-    return Blueprint(config | dict(amendments.config), folder / CONFIG)
+    given, text = {**amendments.config}, config.get("text_config")
+    amended = config | given | ({"text_config": text | given} if isinstance(text, dict) else {})
+    model = Blueprint(amended, folder / CONFIG, given)
+    known = {*config, *(text if isinstance(text, dict) else ()), *model.settings()}
+    if unknown := given.keys() - known:
+        raise ValueError(f"{min(unknown)!r} would change nothing, as the model has no such setting")
+    return model
 
 
 def _name(folder: Path) -> str:

@@ -24,7 +24,9 @@ def to_gguf(model: Blueprint) -> tuple[dict[str, Value], dict[str, Array]]:
     """The metadata, and the tensors that stand for settings. Refuses what llama.cpp cannot do."""
     family = model.family
     for key, right in family.assumed.items():
-        if model.config.values.get(key, right[0]) not in right:
+        # To transformers, a switch that is null is off.
+        value = False if key in model.nulls and right[0] is True else right[0]
+        if model.config.values.get(key, value) not in right:
             raise model.refusal(key, f"would compute as if it were {right[0]!r}")
     values = {key: model.value(key) for key in family.keys}
     keys = {key: Value(KEYS[key][1], value) for key, value in values.items() if value is not None}
@@ -89,7 +91,7 @@ def _settings(family: Family, keys: Settings) -> dict[str, Any]:
     for key in family.keys:
         setting = KEYS[key][0]
         is_optional = family.defaults.get(setting, ...) is None or setting == "vocab_size"
-        if given.get(key) is None and not is_optional:
+        if key not in given and not is_optional:
             raise FormatError(f"{keys.place} lacks the key {family.architecture}.{key}")
         config[family.spelling.get(setting, setting)] = shortest(given.get(key))
     return config

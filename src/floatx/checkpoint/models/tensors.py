@@ -180,8 +180,12 @@ def _tie(tensors: dict[str, Lazy], can_tie: bool) -> list[str]:
 
 
 def _are_equal(a: Lazy, b: Lazy) -> bool:
-    pairs = zip(bands(a), bands(b), strict=True)
-    return all(np.array_equal(np.asarray(x.values), np.asarray(y.values)) for x, y in pairs)
+    for x, y in zip(bands(a), bands(b), strict=True):
+        if not np.array_equal(np.asarray(x.values), np.asarray(y.values)):
+            return False
+        for file in {a.data.file, b.data.file}:
+            file.release()
+    return True
 
 
 def _require_shape(entry: Entry, shape: Shape) -> None:

@@ -34,7 +34,8 @@ def choose(request: Request, model: GgufModel, imatrix: Imatrix | None) -> Choic
     if imatrix and model.entries.keys().isdisjoint(imatrix.weights):
         raise ValueError(f"{imatrix.file.path} names none of the model's tensors")
     for entry in model.entries.values():
-        entry.require_sound()
+        if model.stored:  # whose scales may be copied unread
+            entry.require_sound()
         format = _fitted(entry, _wanted(entry, request, model), model, choices)
         choices.outputs.append(_output(entry, format, model, imatrix, choices))
     copied = {output.source.name for output in choices.outputs if isinstance(output, Copied)}

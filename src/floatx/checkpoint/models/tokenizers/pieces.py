@@ -15,7 +15,7 @@ from .vocabulary import SPACE, Kind, Vocabulary
 JSON, MODEL, _VOCAB, _MERGES = FILES = (
     *("tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt"),
 )
-PADDING_SCORE = -10_000.0
+_PADDING_SCORE = -10_000.0
 
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
 _RULES_OF_CLASSES = {"GPT2Tokenizer": "gpt-2", "Qwen2Tokenizer": "qwen2"}
@@ -42,24 +42,30 @@ def read(
 
     if (folder / MODEL).exists():
         vocabulary = sentencepiece.read(folder / MODEL)
-        n_known = len(vocabulary.tokens) + len(objects(tokenizer, "added_tokens"))
-        # Someone who extends a vocabulary may leave the old model beside the new JSON.
-        if len(model.values.get("vocab", ())) <= n_known:
+        if not _is_extended(tokenizer, len(vocabulary.tokens)):
             vocabulary.adds_space = _adds_space(tokenizer) if tokenizer else vocabulary.adds_space
             return _padded(vocabulary, n_rows)
     return _as_sentencepiece(tokenizer, n_rows)
 
 
-def padding(i: int) -> str:
+def _is_extended(tokenizer: Settings, n_pieces: int) -> bool:
+    """Someone who teaches a vocabulary more tokens may leave the old model beside the new JSON."""
+    ids = tokenizer.section("model").values.get("vocab")
+    added = {token.integer("id") for token in objects(tokenizer, "added_tokens")}
+    ids = ids.values() if isinstance(ids, dict) else ()
+    return any(type(i) is int and i >= n_pieces and i not in added for i in ids)
+
+
+def _padding(i: int) -> str:
     return f"[PAD{i}]"
 
 
 def _padded(vocabulary: Vocabulary, n_rows: int) -> Vocabulary:
     extra = range(len(vocabulary.tokens), n_rows)
-    vocabulary.tokens += map(padding, extra)
+    vocabulary.tokens += map(_padding, extra)
     vocabulary.kinds += [Kind.UNUSED] * len(extra)
     if vocabulary.scores is not None:
-        vocabulary.scores += [PADDING_SCORE] * len(extra)
+        vocabulary.scores += [_PADDING_SCORE] * len(extra)
     return vocabulary
 
 
@@ -76,7 +82,7 @@ def _listed(model: Settings, n_rows: int) -> Vocabulary:
     if len(by_id) < len(ids) or not 0 <= min(by_id) <= max(by_id) < n_rows + len(ids):
         raise FormatError(f"{model.place}: the vocabulary has ids twice, or far out of range")
     every = range(max(n_rows, max(by_id) + 1))
-    tokens = [by_id[i] if i in by_id else padding(i) for i in every]
+    tokens = [by_id[i] if i in by_id else _padding(i) for i in every]
     return Vocabulary(tokens, [Kind.NORMAL if i in by_id else Kind.UNUSED for i in every])
 
 
@@ -144,7 +150,7 @@ def _as_sentencepiece(tokenizer: Settings, n_rows: int) -> Vocabulary:
         elif token == model.values.get("unk_token"):
             vocabulary.kinds[i] = Kind.UNKNOWN
         elif vocabulary.kinds[i] == Kind.UNUSED:
-            vocabulary.scores[i] = PADDING_SCORE
+            vocabulary.scores[i] = _PADDING_SCORE
     vocabulary.adds_space = _adds_space(tokenizer)
     return vocabulary
 

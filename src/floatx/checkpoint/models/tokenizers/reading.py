@@ -39,6 +39,7 @@ def read(
     usual_class = {"gpt2": "GPT2Tokenizer"}.get(model.family.architecture, "")
     class_name = text(options, "tokenizer_class") or usual_class
     vocabulary = pieces.read(folder, tokenizer, class_name, model.n_tokens, pre)
+    vocabulary.require_merges_of_tokens(folder)
     added = _added(folder, tokenizer, options)
     notes = _fit(vocabulary, added, model)
     _add(vocabulary, {i: token for i, token in added.items() if i < model.n_tokens})

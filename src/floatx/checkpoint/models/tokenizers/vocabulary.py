@@ -69,6 +69,13 @@ class Vocabulary:
         special = (i for i, kind in enumerate(self.kinds) if kind != Kind.NORMAL)
         return list(dict.fromkeys(stated + [i for i in special if self.tokens[i] in ENDINGS]))
 
+    def require_merges_of_tokens(self, place: object) -> None:
+        known = set(self.tokens) if self.merges else set()
+        for merge in self.merges or ():
+            left, _, right = merge.partition(" ")
+            if not (left in known and right in known and left + right in known):
+                raise FormatError(f"{place}: the merge {brief(merge)} is not of its tokens")
+
     def require_sound(self, place: object) -> None:
         if len(set(self.tokens)) < len(self.tokens):
             token = Counter(self.tokens).most_common(1)[0][0]
@@ -144,6 +151,7 @@ def from_fields(fields: Metadata, place: object, pre: str | None) -> Vocabulary 
         if key == _TEMPLATE or key.startswith(f"{_TEMPLATE}."):
             v.templates[key[len(_TEMPLATE) + 1 :] or "default"] = text(keys, key)
     v.require_sound(place)
+    v.require_merges_of_tokens(place)
     return v
 
 

@@ -3,9 +3,7 @@
 import json
 from typing import Any
 
-from floatx._base.errors import FormatError
 from floatx.checkpoint.files.config import json_file
-from floatx.checkpoint.files.stored import brief
 
 from . import pieces, splitting
 from .reading import OPTIONS
@@ -49,10 +47,6 @@ def _added(vocabulary: Vocabulary, i: int) -> dict[str, Any]:
 
 def _byte_level(vocabulary: Vocabulary, ids: dict[str, int], place: object) -> dict[str, Any]:
     rules = splitting.rules_of(vocabulary.pre, place)
-    for merge in vocabulary.merges or ():
-        left, _, right = merge.partition(" ")
-        if not (left in ids and right in ids and left + right in ids):
-            raise FormatError(f"{place}: the merge {brief(merge)} is not of the file's tokens")
     model = {"type": "BPE", "ignore_merges": rules.takes_whole}
     return {
         "normalizer": {"type": "NFC"} if rules.composes or vocabulary.composes else None,
