@@ -19,9 +19,13 @@ FX_TABLE int8_t fx_parity_in_top_bit[16] = {0,    -128, -128, 0,    -128, 0,    
 
 /* Seven stored signs serve eight values: an even number of them is negative. */
 FX_INLINE vu32 with_seven_signs(fx_at at, vu32 magnitudes, vu32 stored) {
+#if FX_LANES == 8
+    return (void)at, with_even_signs(magnitudes, repeat_byte(stored));
+#else
     const vu32 seven = stored & 127;
     const vu32 eight = seven | lookup_bytes(fx_parity_in_top_bit, (seven ^ seven >> 4) & 15);
     return by_bit(at, repeat_byte(eight), negate_bytes(magnitudes), magnitudes);
+#endif
 }
 
 FX_INLINE vf32 odd_scale(vf32 d, vu32 s, float unit) { return d * splat(unit) * number(2 * s + 1); }

@@ -137,6 +137,15 @@ FX_INLINE vu32 choose_bytes(vu32 quad, vu32 bits, vu32 yes, vu32 no) {
     const vu32 mask = (vu32)_mm256_cmpeq_epi8(raw(quad & bits), raw(bits));
     return no ^ ((yes ^ no) & mask);
 }
+/* Negates byte i < 7 of each eight by bit i of `repeated`, and the last so that an even number is
+ * negated. With c signs of 255 among 1s, their sum is 254 c + 8, whose second bit is c's parity. */
+FX_INLINE vu32 with_even_signs(vu32 bytes, vu32 repeated) {
+    const __m256i bits = raw(repeated) & _mm256_set1_epi64x(0x0040201008040201);
+    const __m256i seven =
+        _mm256_cmpeq_epi8(bits, _mm256_set1_epi64x(0x0140201008040201)) | _mm256_set1_epi8(1);
+    const __m256i last = _mm256_slli_epi64(_mm256_sad_epu8(seven, (__m256i){0}), 62);
+    return (vu32)_mm256_sign_epi8(raw(bytes), seven | last);
+}
 
 FX_INLINE vu32 load_window(const void *p) {
     return (vu32)_mm256_broadcastsi128_si256(_mm_loadu_si128(p));

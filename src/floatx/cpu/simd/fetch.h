@@ -30,6 +30,12 @@ FX_INLINE vu32 fetch_into_lanes(const uint8_t *p, int n_bytes, vu32 address, uin
 /* Byte j of lane l is p[address[l] + byte j of `pattern`], or zero where that byte is 0x80. It may
  * read any of the n_bytes >= 16 at p. */
 FX_INLINE vu32 fetch_bytes(const uint8_t *p, int n_bytes, vu32 address, uint32_t pattern) {
+    if (FX_LANES == 8 && pattern == 0x03020100 && address[FX_LANES - 1] == address[0] &&
+        address[FX_LANES / 2 - 1] == address[0]) {
+        uint32_t word;
+        memcpy(&word, p + address[0], 4);
+        return splat_u32(word);
+    }
     if (address[3] - address[0] <= 12) return fetch_into_lanes(p, n_bytes, address, pattern, 0, 4);
     return fetch_into_lanes(p, n_bytes, address, pattern, 0, 2) |
            fetch_into_lanes(p, n_bytes, address, pattern, 2, 2);

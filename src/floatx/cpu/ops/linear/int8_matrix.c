@@ -172,16 +172,19 @@ FX_INLINE void multiply_tile_as(const turned_tile *tile, const x_blocks *x, int 
     vf32 sums[X_ROWS][VECTORS];
     FOR_SUMS(m, v) sums[m][v] = totals[m * STRIP_VECTORS + v];
     for (int b = 0; b < n_blocks; b++) {
+        vf32 block[X_ROWS][VECTORS];
         FX_UNROLL
         for (int h = 0; h < n_parts; h++) {
             vi32 dots[X_ROWS][VECTORS];
             dot_block(tile->levels + QUADS * b, x[b], h * QUADS / 2, QUADS / n_parts, h, range,
                       dots);
             const vf32 *scale = tile->numbers[2 * (n_parts * b + h)];
-            FOR_SUMS(m, v)
-            sums[m][v] =
-                multiply_add(to_f32(dots[m][v]) * scale[v], splat(x[b][m].scale), sums[m][v]);
+            FOR_SUMS(m, v) {
+                const vf32 dot = to_f32(dots[m][v]);
+                block[m][v] = h ? multiply_add(dot, scale[v], block[m][v]) : dot * scale[v];
+            }
         }
+        FOR_SUMS(m, v) sums[m][v] = multiply_add(block[m][v], splat(x[b][m].scale), sums[m][v]);
     }
     for (int b = 0; tile->has_offsets && b < n_blocks; b++) {
         FX_UNROLL

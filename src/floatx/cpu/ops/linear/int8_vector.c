@@ -241,6 +241,7 @@ void FX_DOT_KERNEL(fx_linear_int8_chunk)(void *context, int64_t chunk) {
 
     worker w;
     fx_open_reader(&w.reader, weights, FX_float32);
+    w.reader.lookahead *= 3; /* as no other verb takes bytes so fast */
     w.multiply_blocks = cols % VECTOR ? NULL : block_functions[weights->format];
     w.unpack = fx_panel_function_of(weights->format);
     if (!w.multiply_blocks) fx_open_panel(&w.panel, FX_LANES > 1 && cols % FX_TILE == 0);
