@@ -151,6 +151,9 @@ def _packed(name: str, rows: int, cols: int) -> fx.QArray:
         parts["levels"] = np.linspace(-1, 1, 16, dtype=np.float32)
     elif name == "bnb8":
         data, parts = codes(rows, cols, dtype=np.int8), {"scale": scales(rows, dtype=np.float32)}
+    elif name == "nvfp4_transposed":
+        data, parts = codes(rows // 2, cols, dtype=np.uint8), {"global_scale": np.ones(1, "f4")}
+        parts["scale"] = scales(rows // 16, cols, dtype=ml_dtypes.float8_e4m3fn)
     else:
         data = codes(cols, rows // 2, dtype=np.uint8)
         parts = {"scale": scales(cols, rows // 32, dtype=ml_dtypes.float8_e8m0fnu)}

@@ -90,3 +90,7 @@ def concatenate(arrays, axis=0):
 
 def take_along_axis(a, indices, axis):
     return computed(np.take_along_axis, a, indices, axis=axis)
+
+
+def broadcast_to(array, shape):
+    return wrapped(np.broadcast_to(array._host, shape), array._memory)
