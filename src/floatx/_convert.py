@@ -18,7 +18,7 @@ from floatx.checkpoint.convert.run import carry_out
 from floatx.checkpoint.convert.sizes import in_bytes
 from floatx.checkpoint.convert.summary import Summary
 from floatx.checkpoint.convert.targets import check_formats
-from floatx.checkpoint.convert.targets.request import formats_named
+from floatx.checkpoint.convert.targets.request import formats_named, target
 from floatx.checkpoint.files import hub
 from floatx.checkpoint.files.imatrix import read as read_imatrix
 from floatx.checkpoint.files.source import components, fetch
@@ -29,6 +29,7 @@ def convert(
     destination: str | os.PathLike[str],
     *,
     to: Any = None,
+    mix: str | None = None,
     overrides: Mapping[str, Any] | None = None,
     imatrix: str | os.PathLike[str] | None = None,
     split_max_size: int | str | None = None,
@@ -50,6 +51,8 @@ def convert(
         to: bfloat16, float16 or float32, where tensors stored as float32 stay so; fp8 or nvfp4 for
             a Hugging Face folder; or for a GGUF file any GGUF type that floatx encodes. By
             default bfloat16, or to and from GGUF float16 where that loses less.
+        mix: In place of `to`, one of llama-quantize's mixes of types for a GGUF file, such as
+            "Q4_K_M". `to` also takes those names that are not types.
         overrides: From shell-style patterns to the format, or "keep", of the matrices whose names
             they match. The first match decides.
         imatrix: A file of llama.cpp's importance for each column, to encode GGUF types with.
@@ -68,6 +71,7 @@ def convert(
         check_client(client)
     if not (progress is None or callable(progress)):
         raise TypeError(f"progress must be a function, not {type(progress).__name__}")
+    to = target(to, mix)
     out, amendments = Path(destination), models.Amendments.checked(config, pre_tokenizer)
     split = None if split_max_size is None else in_bytes(split_max_size, "split_max_size")
     if out.suffix.lower() == ".gguf" and not os.path.exists(source):
@@ -80,12 +84,12 @@ def convert(
         plan = plan_pipeline(path, {name: read(path / name) for name in names}, out, **request)
     else:
         plan = make_plan(read(path), out, **request)
-    target = Destination(plan)
+    place = Destination(plan)
     for warning in (w for model in plan.models.values() for w in model.choices.warnings):
         warnings.warn(warning, stacklevel=2)
     if dry_run:
         return plan.summary({})
-    return plan.summary(carry_out(plan, target, threads, client, progress or (lambda *_: None)))
+    return plan.summary(carry_out(plan, place, threads, client, progress or (lambda *_: None)))
 
 
 def _refuse_early(

@@ -45,9 +45,11 @@ def convert(jobs):
 
 
 def run(program, *arguments):
-    if not shutil.which(program):
-        pytest.skip(f"llama.cpp's {program} is not installed")
-    return _run(program, *arguments)
+    return _run(_installed(program), *arguments).stdout
+
+
+def log(program, *arguments):
+    return _run(_installed(program), *arguments).stderr
 
 
 def ids(model, text):
@@ -76,7 +78,11 @@ def logits(model, text):
         return np.fromfile(tokens, np.int32).tolist(), np.fromfile(values, np.float32)
 
 
+def _installed(program):
+    return shutil.which(program) or pytest.skip(f"llama.cpp's {program} is not installed")
+
+
 def _run(*command):
     done = subprocess.run([*map(str, command)], capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stderr[-3000:]
-    return done.stdout
+    return done

@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="bfloat16, float16 or float32; fp8 or nvfp4 for a folder; a type such as q4_k for a "
         "GGUF file. By default bfloat16, or to and from GGUF float16 where that loses less",
     )
+    add("--mix", help="in place of --to, one of llama-quantize's mixes of types, such as Q4_K_M")
     add(
         "--override",
         type=_override,
@@ -74,6 +75,7 @@ def run(arguments: argparse.Namespace) -> None:
             arguments.source,
             arguments.destination,
             to=arguments.to,
+            mix=arguments.mix,
             overrides=overrides,
             imatrix=arguments.imatrix,
             split_max_size=arguments.split_max_size,

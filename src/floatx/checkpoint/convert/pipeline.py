@@ -25,10 +25,11 @@ def plan_pipeline(
 ) -> Plan:
     shares = _shared_out(overrides or {}, components)
     for name, component in components.items():
-        if formats := Request(component.entries, to, shares[name]).formats - {*OUTPUTS}:
+        asked = Request(component.entries, to, shares[name])
+        if formats := asked.formats - {*OUTPUTS}:
             raise ValueError(
                 f"{folder} is a diffusers pipeline, which converts to {', '.join(OUTPUTS)}, "
-                f"not to {min(formats)}"
+                f"not to {asked.name if asked.mix else min(formats)}"
             )
     plans = {
         f"{name}/": make_plan(one, destination / name, to=to, overrides=shares[name], **request)

@@ -69,7 +69,7 @@ class Plan(NamedTuple):
         requests = {prefix: model.choices.request for prefix, model in self.models.items()}
         overrides = [[p + k, v] for p, r in requests.items() for k, v in r.overrides.items()]
         return {
-            "options": {"to": next(iter(requests.values())).to, "overrides": overrides}
+            "options": {"to": next(iter(requests.values())).name, "overrides": overrides}
             | self.options,
             "source": {name: list(file.stamp) for name, file in self.inputs.items()} | self.digests,
             "headers": heads.hexdigest(),

@@ -140,15 +140,18 @@ def _stated_alignment(fields: Metadata) -> int:
     return size
 
 
-def relabelled(fields: Metadata, file_type: str) -> dict[str, Field | Value]:
-    """The metadata of a model once it is in one file, and mostly of that type."""
+def relabelled(
+    fields: Metadata, file_type: str, number: int | None = None
+) -> dict[str, Field | Value]:
+    """The metadata of a model once it is in one file, and mostly of that type. A mix has a
+    `number` of its own."""
     is_dense = file_type in OUTPUTS
     stale = ("split.", "general.file_type", *(() if is_dense else ("quantize.imatrix.",)))
     values = {key: field for key, field in fields.items() if not key.startswith(stale)}
     if "general.alignment" in values:
         values["general.alignment"] = Value("u32", alignment(fields))
-    if file_type in _FILE_TYPES:
-        values["general.file_type"] = Value("u32", _FILE_TYPES[file_type])
+    if (number := number or _FILE_TYPES.get(file_type)) is not None:
+        values["general.file_type"] = Value("u32", number)
     if not is_dense:
         values["general.quantization_version"] = Value("u32", QUANTIZATION_VERSION)
     return values

@@ -3,7 +3,7 @@
 import math
 import os
 import struct
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ from . import gguf
 from .stored import File, Stored, brief
 
 _SUMS, _COUNTS = ".in_sum2", ".counts"
+_ORIGIN = ("imatrix.datasets", "imatrix.chunk_count")
+_LONGEST_NAME = 127
 
 
 class Importance(NamedTuple):
@@ -60,16 +62,34 @@ class Importance(NamedTuple):
 class Imatrix(NamedTuple):
     file: File
     weights: dict[str, Importance]
+    dataset: str | None = None
+    n_chunks: int = 0
+
+    @property
+    def fields(self) -> dict[str, gguf.Value]:
+        """What a model that is encoded with it says of it. Paths lose their folders, which may
+        be private."""
+        fields = {"file": _file_name(self.file.path.name)}
+        fields |= {"dataset": _file_name(self.dataset)} if self.dataset else {}
+        fields |= {"entries_count": gguf.Value("u32", len(self.weights))}
+        fields |= {"chunks_count": gguf.Value("u32", self.n_chunks)} if self.n_chunks > 0 else {}
+        return {f"quantize.imatrix.{key}": value for key, value in fields.items()}
+
+
+def _file_name(path: str) -> gguf.Value:
+    name = PureWindowsPath(path).name.encode(errors="replace")  # after either kind of slash
+    return gguf.Value("string", name[:_LONGEST_NAME].decode(errors="ignore"))
 
 
 def read(path: str | os.PathLike[str]) -> Imatrix:
     """Either format, whatever the file's name."""
     file = File(Path(path))
-    return Imatrix(file, _read_gguf(file) if file.memory[:4] == gguf.MAGIC else _read_legacy(file))
+    return _read_gguf(file) if file.memory[:4] == gguf.MAGIC else _read_legacy(file)
 
 
-def _read_gguf(file: File) -> dict[str, Importance]:
-    tensors = {entry.name: entry.data for entry in gguf.read(file).entries}
+def _read_gguf(file: File) -> Imatrix:
+    _, fields, entries = gguf.read(file)
+    tensors = {entry.name: entry.data for entry in entries}
     names = [name.rpartition(".")[0] for name in tensors if name.endswith((_SUMS, _COUNTS))]
     if not names:
         raise FormatError(f"{file.path} is GGUF, but not an importance matrix: it has no *{_SUMS}")
@@ -79,12 +99,16 @@ def _read_gguf(file: File) -> dict[str, Importance]:
             raise FormatError(f"{file.path} lacks {brief(name)}")
         return tensors[name].expect("float32")
 
-    return {name: Importance(part(name + _SUMS), part(name + _COUNTS)) for name in names}
+    weights = {name: Importance(part(name + _SUMS), part(name + _COUNTS)) for name in names}
+    match [fields[key].value() if key in fields else None for key in _ORIGIN]:
+        case [[str(dataset), *_], int(n_chunks)] if n_chunks < 2**32:
+            return Imatrix(file, weights, dataset, n_chunks)
+    return Imatrix(file, weights)
 
 
-def _read_legacy(file: File) -> dict[str, Importance]:
+def _read_legacy(file: File) -> Imatrix:
     """A count of entries, then for each: a name, a count of calls, and sums over those calls.
-    What follows names the calibration text."""
+    A count of chunks and the name of the calibration text may follow."""
     position = 0
 
     def skip(n_bytes: int) -> int:
@@ -108,4 +132,6 @@ def _read_legacy(file: File) -> dict[str, Importance]:
         if name in weights:
             raise sums.error("occurs twice")
         weights[name] = Importance(sums, n_calls or 1)
-    return weights
+    n_chunks, size = struct.unpack("<ii", file.memory[position : position + 8].ljust(8, b"\0"))
+    dataset = file.memory[position + 8 : position + 8 + max(size, 0)].decode(errors="replace")
+    return Imatrix(file, weights, dataset, n_chunks)

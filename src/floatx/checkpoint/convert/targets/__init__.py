@@ -62,7 +62,7 @@ def choose(
             )
     if request.to not in OUTPUTS and not any(o.format in _ENCODED for o in choices.outputs):
         example = next((f": {n!r} {why}" for n, why in choices.fallbacks.items()), "")
-        raise ValueError(f"no tensor would be written as {request.to}{example}")
+        raise ValueError(f"no tensor would be written as {request.name}{example}")
     return choices
 
 
@@ -78,6 +78,8 @@ def _check(request: Request, container: str, has_config: bool, has_imatrix: bool
     for entry in request.entries:
         entry.require_readable()
         entry.require_sound("global_scale")  # one number; the others are read with their weights
+    if request.mix and container != ".gguf":
+        raise ValueError(f"{request.name} is written to a new .gguf file")
     check_formats(request.formats, container, has_config, has_imatrix)
 
 

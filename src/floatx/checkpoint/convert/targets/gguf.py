@@ -1,11 +1,12 @@
 """The type of each tensor of a GGUF file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from floatx._base.dtypes import OUTPUTS
 from floatx._registry.formats import BY_GGUF_TYPE, find_format
 from floatx.checkpoint.conventions.gguf import companions
+from floatx.checkpoint.convert import mixes
 from floatx.checkpoint.convert.encoded import GgufBlocks
 from floatx.checkpoint.convert.tensors import Copied, OutputTensor, dense, in_dtype
 from floatx.checkpoint.files.gguf import relabelled
@@ -33,16 +34,22 @@ def choose(request: Request, model: GgufModel, imatrix: Imatrix | None) -> Choic
     choices = Choices(request, imatrix=imatrix and imatrix.file, dropped=[*model.dropped])
     if imatrix and model.entries.keys().isdisjoint(imatrix.weights):
         raise ValueError(f"{imatrix.file.path} names none of the model's tensors")
+    mix, matrices = request.mix, [name for name, e in model.entries.items() if _is_weight(e)]
+    mixed = mixes.types(mix, model, matrices, imatrix is not None) if mix else {}
     for entry in model.entries.values():
         if model.stored:  # whose scales may be copied unread
             entry.require_sound()
-        format = _fitted(entry, _wanted(entry, request, model), model, choices)
+        format = _fitted(entry, _wanted(entry, request, model, mixed), model, choices)
         choices.outputs.append(_output(entry, format, model, imatrix, choices))
     copied = {output.source.name for output in choices.outputs if isinstance(output, Copied)}
     kept = [model.stored[n] for n, weight in companions(model.stored).items() if weight in copied]
     choices.outputs += [Copied(entry, entry.format) for entry in kept]
-    choices.metadata = relabelled(model.fields, request.to)
-    choices.notes += [*model.notes, *_notes(choices.outputs)]
+    choices.metadata = relabelled(model.fields, request.to, mix.file_type if mix else None)
+    if imatrix:
+        choices.metadata |= imatrix.fields
+    elif mix and mix.needs_importance({output.format for output in choices.outputs}):
+        choices.warnings.append(f"{mix.name} gives a poor model without an importance matrix")
+    choices.notes += [*choices.warnings, *model.notes, *_notes(choices.outputs)]
     return choices
 
 
@@ -60,17 +67,23 @@ def _notes(outputs: list[OutputTensor]) -> Iterator[str]:
             return
 
 
-def _wanted(entry: Lazy, request: Request, model: GgufModel) -> str:
+def _is_weight(entry: Lazy) -> bool:
+    return is_matrix(entry) and entry.name.endswith(".weight") and not _KEPT.search(entry.name)
+
+
+def _wanted(entry: Lazy, request: Request, model: GgufModel, mixed: Mapping[str, str]) -> str:
     """The one place where a tensor's type is chosen, by its GGUF name."""
     if entry.name in request.overridden:
         return request.overridden[entry.name]
-    if not is_matrix(entry) or not entry.name.endswith(".weight") or _KEPT.search(entry.name):
+    if not _is_weight(entry):
         if not model.stored:
             return "float32"  # in which llama.cpp computes with these
         if request.to not in OUTPUTS:
             return KEEP
     if request.to in OUTPUTS:
         return dense(entry, request.to).format if model.stored else request.to
+    if mixed:
+        return mixed[entry.name]
     # The output layer suffers most from few bits, and embeddings have no importance to go by.
     head = "output.weight" if "output.weight" in model.entries else "token_embd.weight"
     least = "q6_k" if entry.name == head else "q4_k" if "token_embd" in entry.name else request.to
@@ -79,7 +92,7 @@ def _wanted(entry: Lazy, request: Request, model: GgufModel) -> str:
 
 def _fitted(entry: Lazy, format: str, model: GgufModel, choices: Choices) -> str:
     """What the rows allow: the smallest type of 32 values that has more bits, or the one that the
-    tensor has. float16 stands for one that GGUF lacks."""
+    tensor has. float16 stands for one that GGUF lacks. A mix falls back as llama-quantize does."""
     own = entry.format if _can_copy(entry, model) else "float16"
     if format == KEEP:
         return own
@@ -87,6 +100,8 @@ def _fitted(entry: Lazy, format: str, model: GgufModel, choices: Choices) -> str
         return format
     wider = (name for name in _SMALL_BLOCKS if find_format(name).bits > find_format(format).bits)
     fallback = own if entry.shape[-1] % 32 else next(wider)
+    if choices.request.mix:
+        fallback = "float16" if entry.shape[-1] % 32 else mixes.FALLBACKS.get(format, fallback)
     choices.fallbacks[entry.name] = (
         f"is {fallback}: {format} needs rows of a multiple of {block}, not {entry.shape[-1]}"
     )

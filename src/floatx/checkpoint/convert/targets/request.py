@@ -8,7 +8,8 @@ from enum import Enum
 from typing import Any
 
 from floatx._base.dtypes import FLOATS, OUTPUTS, output_name
-from floatx._registry.formats import Format, find_format
+from floatx._registry.formats import REGISTRY, Format, find_format
+from floatx.checkpoint.convert import mixes
 from floatx.checkpoint.convert.tensors import OutputTensor
 from floatx.checkpoint.files.gguf import Metadata
 from floatx.checkpoint.files.stored import File
@@ -24,6 +25,8 @@ class Request:
         self.formats = formats_named(to, overrides)
         self.entries = list(entries.values())
         self.to = _format_name(_DEFAULT if to is None else to)
+        self.mix = to if isinstance(to, mixes.Mix) else None
+        """`to` is then its base type."""
         self.overrides = {pattern: _override(format) for pattern, format in overrides.items()}
 
         self.overridden: dict[str, str] = {}
@@ -34,6 +37,10 @@ class Request:
                 example = f", such as {matrices[-1]!r}" if matrices else ""
                 raise ValueError(f"the pattern {pattern!r} matches no matrix's whole name{example}")
             self.overridden |= dict.fromkeys(names, format)
+
+    @property
+    def name(self) -> str:
+        return self.mix.name if self.mix else self.to
 
 
 @dataclass
@@ -67,6 +74,16 @@ def is_matrix(entry: Lazy) -> bool:
     return is_real and len(entry.shape) > 1 and math.prod(entry.shape) > entry.shape[-1]
 
 
+def target(to: Any, mix: Any) -> Any:
+    """The two as one: a mix, or else `to`."""
+    if mix is None:
+        is_mix = isinstance(to, str) and to.upper() in mixes.MIXES and to.lower() not in REGISTRY
+        return mixes.find(to) if is_mix else to
+    if to is not None:
+        raise ValueError(f"give a format or a mix, not both {to} and {mix}")
+    return mixes.find(mix)
+
+
 def formats_named(to: Any, overrides: Mapping[str, Any]) -> set[str]:
     if not isinstance(overrides, Mapping) or not all(isinstance(p, str) for p in overrides):
         raise TypeError(f"overrides must map patterns to formats, not be {overrides!r}")
@@ -80,6 +97,8 @@ def _override(format: Any) -> str:
 
 
 def _format_name(format: Any) -> str:
+    if isinstance(format, mixes.Mix):
+        return format.base
     if isinstance(format, str):
         return _ALIASES.get(format.lower()) or find_format(format).name
     return find_format(format).name if isinstance(format, (Enum, Format)) else output_name(format)
