@@ -260,6 +260,9 @@ class Entry(NamedTuple):
         """For its values, not its parts. A plain array of floats too."""
         self.require_readable()
         self.require_sound()
+        if self.format == "bfloat16" and self.shape and not self.is_quantised:
+            rows = (*self.shape[:-1], 2 * self.shape[-1])  # as bytes, which need no ml_dtypes
+            return QArray(self.data.viewed("uint8", rows).array(), self.format)
         tensor = self.widened().assemble()
         return tensor if isinstance(tensor, QArray) else QArray(tensor, self.format)
 
