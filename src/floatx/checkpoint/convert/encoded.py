@@ -12,12 +12,13 @@ from floatx._ops.quantize.elements import nvfp4_global_scale
 from floatx._ops.quantize.verb import quantize
 from floatx._qarray.qarray import QArray
 from floatx._qarray.scales import grid_shape
-from floatx.checkpoint.compare import Meter, Squares
+from floatx.checkpoint.compare import Squares
 from floatx.checkpoint.files.imatrix import Importance
 from floatx.checkpoint.files.stored import Header, Stored
 from floatx.checkpoint.files.stream import Stream
 from floatx.checkpoint.views import Lazy, bands, in_pieces
 
+from .tally import Tally
 from .tensors import OutputTensor, UnconvertibleError, in_blocks
 
 FP8, FP8_BLOCK = "float8_e4m3fn", (128, 128)
@@ -31,7 +32,7 @@ class Encoded(OutputTensor):
     def encode(self, band: QArray, expert: int, threads: int | None) -> QArray: ...
 
     def write(self, stream: Stream, threads: int | None) -> Squares:
-        scales, squares, meter = [], Squares(), Meter(threads)
+        scales, tally = [], Tally(threads)
         for expert, first_row, band in bands(self.source):
             try:
                 q = self.encode(band, expert, threads)
@@ -43,10 +44,10 @@ class Encoded(OutputTensor):
                 ) from None
             stream.write(q.data)
             scales += [] if q.scale is None else [q.scale]
-            squares = squares.joined(meter.measure(band, q))
+            tally.add(band, q)
         for scale in scales:
             stream.write(scale.view(np.uint8))
-        return squares
+        return tally.total()
 
 
 @dataclass(frozen=True)
