@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import Any
 
 _WIDEST_COLUMN = 100
@@ -26,6 +27,17 @@ def size(n_bytes: float) -> str:
 
 def dimensions(shape: Sequence[int]) -> str:
     return " x ".join(map(str, shape)) or "scalar"
+
+
+def counted(count: int | None, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """Such as 0-2,5,8."""
+    runs = groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
+    spans = ([number for _, number in run] for _, run in runs)
+    return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
 
 
 def print_table(rows: Sequence[Sequence[object]], alignments: str) -> None:

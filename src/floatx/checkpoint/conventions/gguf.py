@@ -76,7 +76,8 @@ def _scaled(weight: Entry, scale: Entry) -> Entry:
 
 def _true_shape(entry: Entry, key: str, field: Field) -> Shape:
     shape = field.value()
-    if not (field.is_int32_array and is_shape(shape)) or math.prod(shape) != math.prod(entry.shape):
+    is_valid = field.kind == "array of i32" and is_shape(shape)
+    if not is_valid or math.prod(shape) != math.prod(entry.shape):
         raise FormatError(
             f"{field.file.path}: {brief(key)} is {brief(shape)}, where an array of INT32 is "
             f"expected that is a shape of {math.prod(entry.shape)} values"

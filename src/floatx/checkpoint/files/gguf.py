@@ -33,9 +33,13 @@ MAX_PARTS = 65535
 _ALIGNMENT = 32
 """The default, and the least that llama.cpp works with."""
 _Q2_0 = 42
+_UNKNOWN_TYPE = "gguf_type_"
 
-_INT32, _STRING, _ARRAY = 5, 8, 9
-_KINDS = {"u16": 2, "u32": 4, "i32": _INT32, "f32": 6, "bool": 7, "string": _STRING}
+_KINDS = (
+    *("u8", "i8", "u16", "i16", "u32", "i32", "f32", "bool"),
+    *("string", "array", "u64", "i64", "f64"),
+)
+_STRING, _ARRAY = _KINDS.index("string"), _KINDS.index("array")
 _NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _INTEGER_TYPES = {24: "int8", 25: "int16", 26: "int32", 27: "int64"}
 _TYPE_IDS = {f.name: number for number, f in BY_GGUF_TYPE.items()} | {
@@ -66,8 +70,16 @@ class Field(NamedTuple):
         return self.file.memory[self.begin : self.end]
 
     @property
-    def is_int32_array(self) -> bool:
-        return self.encoded().startswith(struct.pack("<II", _ARRAY, _INT32))
+    def kind(self) -> str:
+        """Such as "u32" or "array of string"."""
+        cursor = _Cursor(self.file, self.begin)
+        kind = _KINDS[cursor.number("I")]
+        return f"array of {_KINDS[cursor.number('I')]}" if kind == "array" else kind
+
+    @property
+    def length(self) -> int:
+        """Of an array. Anything else is one item."""
+        return _Cursor(self.file, self.begin + 8).number("Q") if "array" in self.kind else 1
 
 
 class Value(NamedTuple):
@@ -82,7 +94,7 @@ class Value(NamedTuple):
         return self.given
 
     def encoded(self) -> bytes:
-        kind, is_array = _KINDS[self.kind], isinstance(self.given, list)
+        kind, is_array = _KINDS.index(self.kind), isinstance(self.given, list)
         items = self.given if is_array else [self.given]
         head = (
             struct.pack("<IIQ", _ARRAY, kind, len(items)) if is_array else struct.pack("<I", kind)
@@ -126,6 +138,11 @@ def read(file: File) -> Model:
     if (listed := _integer(parts[0].fields, "split.tensors.count", len(entries))) != len(entries):
         raise FormatError(f"{file.path}: the parts hold {len(entries)} tensors, not {listed}")
     return Model([part.files[0] for part in parts], parts[0].fields, entries)
+
+
+def type_number(format: str) -> int:
+    """Of the format of one of `read`'s entries."""
+    return _TYPE_IDS[format] if format in _TYPE_IDS else int(format.removeprefix(_UNKNOWN_TYPE))
 
 
 def alignment(fields: Metadata) -> int:
@@ -358,7 +375,7 @@ def _entry(span: Stored, kind: int) -> Entry:
         return Entry(name, dtype, shape, span._replace(dtype=dtype, nbytes=nbytes))
     if format is None:
         fault = f"has the GGUF type {kind}, which floatx does not decode"
-        return Entry(name, f"gguf_type_{kind}", shape, span, fault=fault)
+        return Entry(name, f"{_UNKNOWN_TYPE}{kind}", shape, span, fault=fault)
     try:
         stored = (*shape[:-1], format.row_bytes(shape[-1] if shape else 1))
     except ValueError as error:

@@ -49,9 +49,9 @@ def to_gguf(model: Blueprint, entries: Mapping[str, Entry]) -> tuple[dict[str, L
             raise entry.data.error(f"is a second {brief(other.name)}")
 
     tensors: dict[str, Lazy] = {}
-    places = {}
-    for place in _places(model):
-        places[place.name] = place
+    by_name = {}
+    for place in places(model):
+        by_name[place.name] = place
         if "{}" in place.original:
             tensors[place.name] = _stacked(model, place, pool)
         elif found := pool.pop(_short(model, place.original), None):
@@ -69,14 +69,14 @@ def to_gguf(model: Blueprint, entries: Mapping[str, Entry]) -> tuple[dict[str, L
         dropped.append(entry.name)
     if model.is_tied:
         if not tensors.keys() & {_EMBEDDINGS, _OUTPUT}:
-            raise _missing(model, places[_EMBEDDINGS].original)
+            raise _missing(model, by_name[_EMBEDDINGS].original)
         dropped += _tie(tensors, model.family.can_tie)
-    return {name: tensors[name] for name in places if name in tensors}, dropped
+    return {name: tensors[name] for name in by_name if name in tensors}, dropped
 
 
 def to_transformers(model: Blueprint, entries: Mapping[str, Entry]) -> dict[str, Lazy]:
     pool, tensors = dict(entries), dict[str, Lazy]()
-    for place in _places(model):
+    for place in places(model):
         entry = pool.pop(place.name, None)
         if entry is None:
             if place.is_needed and not (place.name == _OUTPUT and model.is_tied):
@@ -94,7 +94,7 @@ def to_transformers(model: Blueprint, entries: Mapping[str, Entry]) -> dict[str,
     return tensors
 
 
-def _places(model: Blueprint) -> Iterator[Place]:
+def places(model: Blueprint) -> Iterator[Place]:
     """In the order in which the model uses them."""
     family = model.family
 

@@ -47,7 +47,7 @@ def read(
     notes += _frame(vocabulary, tokenizer, options) + _end(vocabulary, model.config, generation)
     if "clean_up_tokenization_spaces" in options.values:
         vocabulary.cleans_spaces = options.flag("clean_up_tokenization_spaces")
-    vocabulary.templates = _templates(folder, options)
+    vocabulary.templates = templates(folder, options)
     vocabulary.require_sound(folder)
     return vocabulary, notes
 
@@ -173,7 +173,7 @@ def _end(vocabulary: Vocabulary, config: Settings, generation: Settings) -> list
     return [f"llama.cpp will not stop at {brief(left)}, as transformers does"] if left else []
 
 
-def _templates(folder: Path, options: Settings) -> dict[str, str]:
+def templates(folder: Path, options: Settings) -> dict[str, str]:
     """As in transformers, files of their own come first."""
     files = {path.stem: path for path in sorted(folder.glob(_MORE_JINJA))}
     files |= {"default": folder / _JINJA} if (folder / _JINJA).exists() else {}

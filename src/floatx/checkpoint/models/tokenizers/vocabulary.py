@@ -25,7 +25,7 @@ ENDINGS = (
 """llama.cpp stops at these, whatever the metadata says."""
 
 # A model of such a name has its special tokens swallow the spaces after them, except for these.
-_PHI3, PHI3_KEEPS_SPACES = re.compile("(phi)-?(3)", re.I), ("<unk>", "<s>", "<|endoftext|>")
+PHI3, PHI3_KEEPS_SPACES = re.compile("(phi)-?(3)", re.I), ("<unk>", "<s>", "<|endoftext|>")
 _KEY, _TEMPLATE = "tokenizer.ggml.", "tokenizer.chat_template"
 _ADD_BOS = ("llama-bpe", "llama3", "llama-v3", "falcon3", "pixtral", "tekken")
 
@@ -93,8 +93,8 @@ def safe_name(name: str, vocabulary: Vocabulary) -> str:
     """llama.cpp takes Phi-3's way with spaces from the model's name, and then fails to load a
     vocabulary without Phi-3's tokens."""
     if vocabulary.strips_spaces and {*PHI3_KEEPS_SPACES, "</s>"} <= set(vocabulary.tokens):
-        return name if _PHI3.search(name) else f"{name} (Phi-3)"
-    return _PHI3.sub(r"\1 \2", name)
+        return name if PHI3.search(name) else f"{name} (Phi-3)"
+    return PHI3.sub(r"\1 \2", name)
 
 
 def to_fields(vocabulary: Vocabulary) -> dict[str, Value]:
@@ -146,7 +146,7 @@ def from_fields(fields: Metadata, place: object, pre: str | None) -> Vocabulary 
     v.adds_eos = keys.flag(f"{_KEY}add_eos_token")
     v.composes = keys.flag(f"{_KEY}normalizer.nfc")
     v.cleans_spaces = keys.flag(f"{_KEY}clean_spaces")
-    v.strips_spaces = bool(_PHI3.search(text(keys, "general.name")))
+    v.strips_spaces = bool(PHI3.search(text(keys, "general.name")))
     for key in keys.values:
         if key == _TEMPLATE or key.startswith(f"{_TEMPLATE}."):
             v.templates[key[len(_TEMPLATE) + 1 :] or "default"] = text(keys, key)
