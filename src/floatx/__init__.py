@@ -21,7 +21,9 @@ from ._registry.formats import Format, formats
 # What files need is imported on first use, to keep `import floatx` quick.
 _LAZY = {
     "Checkpoint": ".checkpoint.load",
+    "Comparison": ".checkpoint.judge.comparison",
     "Summary": ".checkpoint.convert.summary",
+    "compare": ".checkpoint.judge.compare",
     "convert": "._convert",
     "load": ".checkpoint.load",
     "save": ".checkpoint.save",
@@ -30,6 +32,8 @@ _LAZY = {
 if _typing.TYPE_CHECKING:
     from ._convert import convert
     from .checkpoint.convert.summary import Summary
+    from .checkpoint.judge.compare import compare
+    from .checkpoint.judge.comparison import Comparison
     from .checkpoint.load import Checkpoint, load
     from .checkpoint.save import save
 else:
@@ -46,11 +50,13 @@ else:
 
 __all__ = [
     "Checkpoint",
+    "Comparison",
     "CpuInfo",
     "Format",
     "FormatError",
     "QArray",
     "Summary",
+    "compare",
     "convert",
     "cpu_info",
     "dequantize",

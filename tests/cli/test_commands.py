@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 
+import gguf
 import numpy as np
 import pytest
 
@@ -102,6 +103,83 @@ def test_inspect_counts_scales_with_their_weight(floatx):
     assert {tensor["name"] for tensor in raw["tensors"]} == read(fixture("ct-mxfp4")).keys()
 
 
+def test_inspect_leads_with_the_model(floatx, tmp_path):
+    def fill(writer):
+        writer.add_name("[red]\x1b[2J\nname")
+        writer.add_block_count(4), writer.add_context_length(8192), writer.add_file_type(15)
+        writer.add_chat_template([{"name": n, "template": "{{ x }}"} for n in ("default", "rag")])
+        writer.add_string("quantize.imatrix.file", "i.gguf")
+        writer.add_uint32("quantize.imatrix.chunks_count", 1)
+
+    path = write_gguf(tmp_path / "m.gguf", {"w": (np.zeros((3, 288), np.uint8), "Q4_K")}, fill)
+    assert floatx("inspect", path).splitlines()[:8] == [
+        r"Name           [red]\x1b[2J\nname",
+        "Architecture   llama, 4 layers",
+        f"Size           {path.stat().st_size / 1000:.3g} kB, 1,536 values",
+        "Bits           4.50 a value, 100% of them q4_k; labelled Q4_K_M",
+        "Context        8,192 tokens",
+        "Chat template  rag, default",
+        "Importance     i.gguf, 1 chunk",
+        "llama.cpp      mainline does not load it:",
+    ]
+    report = json.loads(floatx("inspect", path, "--json"))
+    assert report["model"]["chat_templates"]["rag"] == "{{ x }}"
+    assert report["model"]["importance"]["chunks"] == 1
+    assert report["llama_cpp"]["loads"] == "no"
+
+
+@pytest.mark.parametrize("odd", ["text", 1.5, -1, 0, True, [1, 2], ["a"]], ids=repr)
+def test_inspect_passes_over_odd_metadata(odd, floatx, tmp_path):
+    keys = ["general.name", "general.type", "general.file_type", "quantize.imatrix.file"]
+    keys += [f"llama.{key}" for key in ("block_count", "context_length", "attention.head_count")]
+    keys += [f"tokenizer.{key}" for key in ("chat_template", "ggml.tokens", "ggml.scores")]
+
+    def fill(writer):
+        writer.add_tokenizer_model("llama")
+        for key in keys:
+            writer.add_key_value(key, odd, gguf.GGUFValueType.get_type(odd))
+
+    tensors = {"token_embd.weight": np.ones((2, 2), "f4")}
+    assert "does not load" in floatx("inspect", write_gguf(tmp_path / "m.gguf", tensors, fill))
+    settings = ("model_type", "text_config", "max_position_embeddings", "chat_template")
+    for name in ("config.json", "tokenizer_config.json"):
+        (tmp_path / name).write_text(json.dumps(dict.fromkeys(settings, odd)))
+    write(tmp_path / "model.safetensors", tensors)
+    assert "would refuse it" in floatx("inspect", tmp_path, "--raw")
+
+
+def layers(scale=1):
+    return {f"blk.{i}.w": np.full((1, 2), 1 + scale * i, "f4") for i in range(12)}
+
+
+def test_inspect_folds_layers(floatx, tmp_path):
+    halves = {f"blk.{i}.w": np.ones((1, 2), "f2") for i in (3, 7, 8)}
+    path = write_gguf(tmp_path / "m.gguf", layers() | halves | {"blk.0.lone": np.ones(1, "f4")})
+    assert [row for row in words(floatx("inspect", path)) if row and "blk" in row[0]] == [
+        ["blk.*.w", "1", "x", "2", "float32", "32.00", "72", "B", "9", "0-2,4-6,9-11"],
+        ["blk.*.w", "1", "x", "2", "float16", "16.00", "12", "B", "3", "3,7-8"],
+        ["blk.0.lone", "1", "float32", "32.00", "4", "B"],
+    ]
+    assert floatx("inspect", path, "--all").count("blk.") == 13
+    assert len(json.loads(floatx("inspect", path, "--json"))["tensors"]) == 13
+
+
+def test_compare_folds_layers_and_weighs(floatx, tmp_path):
+    extra = {f"blk.{i}.old": np.ones(1, "f4") for i in range(2)}
+    a = write_gguf(tmp_path / "a.gguf", layers(0) | extra)
+    b = write_gguf(tmp_path / "b.gguf", layers())
+    sums = {"blk.3.w.in_sum2": np.ones((1, 2), "f4"), "blk.3.w.counts": np.ones((1, 1), "f4")}
+    imatrix = ["--imatrix", write_gguf(tmp_path / "i.gguf", sums)]
+    text = floatx("compare", a, b)
+    assert "and 2 more" in text and "blk.1.w" not in text and "rank files wrongly" in text
+    assert "Not compared: blk.*.old (2 tensors) is only in A" in text
+    assert all(name in floatx("compare", a, b, "--all") for name in layers() | extra)
+    assert ["blk.*.w", "float32", "12", "6.49", "3"] in words(floatx("compare", a, b, *imatrix))
+    report = json.loads(floatx("compare", a, b, *imatrix, "--json"))
+    assert report["weighted_error"] == report["kinds"][0]["weighted_error"] == 3
+    assert [t["layer"] for t in report["tensors"] if "weighted_error" in t] == [3]
+
+
 def test_names_stay_text(floatx, tmp_path):
     name = "[red]$\\frac$\x1b[2J\nx" + "y" * 300
     shown = name.replace("\x1b", "\\x1b").replace("\n", "\\n")
@@ -137,6 +215,7 @@ def test_compare(floatx, tmp_path):
         "cut": "has shape (1,) in A and (2,) in B",
         "old": "is only in A",
     }
+    assert "weighted_error" not in report.keys() | report["tensors"][0].keys()
     assert [row[0] for row in words(floatx("compare", *paths))[1:5]] == [
         "nan",
         "far",
@@ -179,6 +258,23 @@ def test_plotted_names_stay_text(floatx, tmp_path):
     with matplotlib.rc_context({"text.usetex": True}):
         floatx("compare", path, path, "--plot", tmp_path / "errors.svg")
     assert r"é\u91cd\x1b_$x$" in (tmp_path / "errors.svg").read_text("utf-8")
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_plot_names_the_files_and_has_a_cell_for_each_layer(floatx, tmp_path, monkeypatch):
+    figures = []
+    figure = pytest.importorskip("matplotlib.figure").Figure
+    save = figure.savefig
+    monkeypatch.setattr(figure, "savefig", lambda f, *a, **k: (figures.append(f), save(f, *a, **k)))
+    monkeypatch.chdir(tmp_path)
+    write_gguf("$\\a$.gguf", layers(0))
+    write_gguf("b重.gguf", layers() | {"blk.5.w": np.float32([[np.nan, 1]])})
+    floatx("compare", "$\\a$.gguf", "b重.gguf", "--plot", "errors.pdf")
+    assert figures[0].get_suptitle() == "Error of b\\u91cd.gguf\nagainst $\\a$.gguf"
+    (image,) = (image for axes in figures[0].axes for image in axes.images)
+    (row,) = image.get_array().tolist()
+    assert row.pop(5) > image.norm.vmax
+    assert row == pytest.approx([100 * i for i in range(12) if i != 5])
 
 
 def test_a_closed_pipe_does_not_cost_the_plot(tmp_path, monkeypatch):

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import argparse
 import json
-import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from .options import CHECKPOINT, add_allow_unscaled
+from .progress import bar
 from .text import plain, print_table, size
 
 if TYPE_CHECKING:
@@ -70,7 +69,7 @@ def run(arguments: argparse.Namespace) -> None:
     overrides: dict[str, str] = {}
     for pattern, format in arguments.override:
         overrides.setdefault(pattern, format)
-    with _client(None if dry_run else arguments.scheduler) as client, _bar() as progress:
+    with _client(None if dry_run else arguments.scheduler) as client, bar() as progress:
         summary = convert(
             arguments.source,
             arguments.destination,
@@ -152,32 +151,3 @@ def _client(address: str | None) -> AbstractContextManager[Any]:
     except ImportError:
         raise ImportError("--scheduler needs Dask; install floatx[dask]") from None
     return Client(address)
-
-
-@contextmanager
-def _bar() -> Iterator[Callable[[int, int], None] | None]:
-    """A progress bar on a terminal. It starts with the writing, after any download's own."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich import console, progress
-
-    bar = progress.Progress(
-        progress.BarColumn(),
-        progress.DownloadColumn(),
-        progress.TransferSpeedColumn(),
-        progress.TimeRemainingColumn(),
-        console=console.Console(stderr=True),
-        transient=True,
-    )
-    task = bar.add_task("")
-
-    def show(done: int, total: int) -> None:
-        bar.update(task, completed=done, total=total)
-        bar.start()
-
-    try:
-        yield show
-    finally:
-        if bar.live.is_started:
-            bar.stop()

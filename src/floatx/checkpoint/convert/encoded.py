@@ -12,10 +12,10 @@ from floatx._ops.quantize.elements import nvfp4_global_scale
 from floatx._ops.quantize.verb import quantize
 from floatx._qarray.qarray import QArray
 from floatx._qarray.scales import grid_shape
-from floatx.checkpoint.compare import Squares
 from floatx.checkpoint.files.imatrix import Importance
 from floatx.checkpoint.files.stored import Header, Stored
 from floatx.checkpoint.files.stream import Stream
+from floatx.checkpoint.meter import Squares
 from floatx.checkpoint.views import Lazy, bands, in_pieces
 
 from .tally import Tally

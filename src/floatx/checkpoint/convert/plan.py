@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from floatx._base.version import __version__
-from floatx.checkpoint.compare import Squares
 from floatx.checkpoint.contents import Contents
 from floatx.checkpoint.files import config, side_files
 from floatx.checkpoint.files.source import WEIGHTS
 from floatx.checkpoint.files.stored import File
+from floatx.checkpoint.meter import Squares
 
 from . import targets
 from .encoded import Encoded

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from floatx._base.errors import FormatError
-from floatx.checkpoint.compare import Squares
+from floatx.checkpoint.meter import Squares
 
 from .cluster import write_on_cluster
 from .destination import Destination

@@ -4,7 +4,7 @@ import threading
 
 from floatx._interop.runtime import thread_count
 from floatx._qarray.qarray import QArray
-from floatx.checkpoint.compare import Meter, Squares
+from floatx.checkpoint.meter import Meter, Squares
 
 
 class Tally:

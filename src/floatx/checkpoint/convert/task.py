@@ -14,9 +14,9 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from floatx.checkpoint.compare import Squares
 from floatx.checkpoint.files.publishing import publish, replacing
 from floatx.checkpoint.files.stored import read_json
+from floatx.checkpoint.meter import Squares
 
 from .output_files import OutputFile
 

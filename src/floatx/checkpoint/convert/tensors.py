@@ -11,10 +11,10 @@ from floatx._base.dtypes import OUTPUTS, item_bytes
 from floatx._interop.output import Output
 from floatx._qarray.qarray import QArray, values_of
 from floatx._registry.formats import find_format
-from floatx.checkpoint.compare import Squares
 from floatx.checkpoint.files.finite import all_finite
 from floatx.checkpoint.files.stored import Header, Stored
 from floatx.checkpoint.files.stream import Stream
+from floatx.checkpoint.meter import Squares
 from floatx.checkpoint.views import Lazy, View, in_pieces, is_bare
 
 

@@ -194,17 +194,18 @@ def _of_tensors(checkpoint: Contents, architecture: str) -> Iterator[_Finding]:
     if all(family.architecture != architecture for family in FAMILIES.values()):
         yield _Finding("maybe", f"it knows {architecture}, whose tensors floatx cannot check")
         return
-    table = dict(checkpoint.table)
+    table = checkpoint.table
     if "token_embd.weight" not in table:
         yield _no("the tensor 'token_embd.weight' is missing")
+        return
+    layers = checkpoint.metadata.get(f"{architecture}.block_count")
+    if layers and layers.kind == "u32" and not 0 < layers.value() <= len(table):
+        yield _no(f"it has {len(table)} tensors for {layers.value()} layers")
         return
     try:
         model = _blueprint(checkpoint.metadata, table, checkpoint.files[0].path.name)
     except ValueError as error:
         yield _Finding("maybe", f"floatx cannot check its tensors: {error}")
-        return
-    if model.n_layers > len(table):
-        yield _no(f"it has {len(table)} tensors for {model.n_layers} layers")
         return
     tokens = checkpoint.metadata.get(f"{_TOKENIZER}tokens")
     if tokens and tokens.length != model.n_tokens:
