@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 from fnmatch import fnmatch
 from types import SimpleNamespace
 
@@ -32,9 +31,11 @@ def hub(tmp_path, monkeypatch):
                 shutil.copy(path, hub.cache)
         return hub.cache
 
-    hub = SimpleNamespace(snapshot_download=snapshot_download)
+    hub = SimpleNamespace()
     hub.cache = tmp_path / "models--owner--Tiny-1.5B" / "snapshots" / "0123"
-    monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
+    monkeypatch.setattr(
+        pytest.importorskip("huggingface_hub"), "snapshot_download", snapshot_download
+    )
     return hub
 
 
@@ -43,6 +44,7 @@ def hub(tmp_path, monkeypatch):
     [
         ("llama2", {"model_type": "mamba"}, "'mamba'.* it knows .*qwen3"),
         ("llama2", {"architectures": ["LlamaForSequenceClassification"]}, "generates text"),
+        ("llama2", {"quantization_config": {"quant_method": "aqlm"}}, "'aqlm'"),
         ("llama2", {"hidden_act": "relu"}, "hidden_act is 'relu'"),
         ("llama2", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "'dynamic'"),
         ("llama2", {"rope_scaling": {"type": "linear"}}, "factor is None"),
@@ -246,6 +248,26 @@ def test_what_the_way_back_passes_over_is_noted(tiny, out, tmp_path):
         "the config has nothing for llama.new",
         "the file has no tokenizer, so neither has the folder",
     )
+
+
+def test_phi_3_gets_its_window_back(tiny, out, tmp_path):
+    fx.convert(tiny("phi3"), out)
+    windowed = with_metadata(out, {"phi3.attention.sliding_window": gguf.Value("u32", 99)})
+    fx.convert(windowed, tmp_path / "back")
+    assert json.loads((tmp_path / "back" / "config.json").read_text())["sliding_window"] == 99
+
+
+def test_more_tokens_than_embeddings(tiny, out, tmp_path):
+    fx.convert(tiny("llama2"), out)
+    changes = {f"tokenizer.ggml.{key}": None for key in ("scores", "token_type")}
+    changes["tokenizer.ggml.tokens"] = gguf.Value("string", [*map(str, range(641))])
+    with pytest.raises(fx.FormatError, match="641 tokens, and embeddings for only 640"):
+        fx.convert(with_metadata(out, changes), tmp_path / "back")
+
+
+def test_a_hub_id_without_its_owner(out):
+    with pytest.raises(FileNotFoundError, match="OWNER/gpt2"):
+        fx.convert("gpt2", out)
 
 
 def test_a_gguf_file_that_is_no_model(tmp_path):

@@ -127,6 +127,13 @@ def test_added_tokens_of_sentencepiece(model):
     assert found["notes"] == ("the tokens ['<beyond>'] have no embedding, and are left out",)
 
 
+def test_ways_of_matching_that_llama_cpp_lacks_are_noted(model):
+    folder = model("qwen2")
+    edit_json(folder / "tokenizer.json", lambda t: t["added_tokens"][2].update(rstrip=True))
+    (note,) = (found := keys(folder))["notes"]
+    assert "ignores the rstrip of ['<think>']" in note and "Phi" not in found["name"]
+
+
 def test_generation_stops_where_it_did(model, out, tmp_path):
     folder = model("qwen2")
     eos = keys(folder)["eos_token_id"]

@@ -10,6 +10,7 @@ import numpy as np
 
 from floatx._base.arrays import Array
 from floatx._base.errors import FormatError
+from floatx.checkpoint.files.config import Settings
 from floatx.checkpoint.files.stored import Derived, Entry, Stored
 
 from . import (
@@ -37,12 +38,17 @@ _CONVENTIONS = (
 )
 
 
+def check(settings: Settings) -> None:
+    """Refuses what the config alone shows to be unreadable."""
+    settings.allow("quant_method", *(method for c in _CONVENTIONS for method in c.METHODS))
+    for convention in _CONVENTIONS:
+        if settings.word("quant_method") in ("", *convention.METHODS):
+            convention.check(settings)
+
+
 def interpret(pool: Pool, is_lone_shard: bool, allow_unscaled: bool) -> list[Entry]:
     """The dense model's tensors."""
-    pool.settings.allow("quant_method", *(method for c in _CONVENTIONS for method in c.METHODS))
-    for convention in _CONVENTIONS:
-        if pool.method in ("", *convention.METHODS):
-            convention.check(pool.settings)
+    check(pool.settings)
     try:
         entries = [entry for convention in _CONVENTIONS for entry in convention.claim(pool)]
         pool.is_quantised |= bool(entries) or is_lone_shard

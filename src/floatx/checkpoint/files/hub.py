@@ -14,6 +14,9 @@ def download(given: str | os.PathLike[str], only: list[str] | None = None) -> Pa
     """The model's folder in the cache, with all its files or `only` those that match. A mistyped
     path that names a file is not sent to the Hub."""
     model = _ID.fullmatch(given) if isinstance(given, str) else None
+    if isinstance(given, str) and re.fullmatch(r"\w[\w-]*", given):
+        hint = f"{os.strerror(errno.ENOENT)}; a model on the Hub is named OWNER/{given}"
+        raise FileNotFoundError(errno.ENOENT, hint, given)
     if not model or model[1].endswith((".safetensors", ".gguf")):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(given))
     try:

@@ -31,10 +31,12 @@ def to_gguf(model: Blueprint) -> dict[str, Value]:
 
 
 def to_config(model: Blueprint, keys: Settings) -> dict[str, Any]:
-    """What llama.cpp does with the file, so without the window that it ignores."""
+    window = size(keys, _WINDOW) if keys.integer(_WINDOW) else None
     if model.family.architecture != "gemma3":
-        return {"sliding_window": None} if "sliding_window" in model.family.defaults else {}
-    window = keys.integer(_WINDOW)
+        # Phi-3's is the one that it was trained with, though llama.cpp ignores it.
+        is_stated = model.family.architecture == "phi3"
+        has_setting = "sliding_window" in model.family.defaults
+        return {"sliding_window": window if is_stated else None} if has_setting else {}
     period = size(keys, _PERIOD) if _PERIOD in keys.values else _USUAL_PERIOD
     period = period if window else 1
     return {

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from floatx._base.errors import FormatError
 from floatx.checkpoint.contents import Contents
 from floatx.checkpoint.files.config import Settings, json_file
 from floatx.checkpoint.files.gguf import Metadata
@@ -43,6 +44,10 @@ def as_folder(checkpoint: Contents, amendments: Amendments) -> FolderModel:
     if tokens is None:
         files, ids = {}, dict[str, Any]()
         notes.append("the file has no tokenizer, so neither has the folder")
+    elif len(tokens.tokens) > model.n_tokens:
+        raise FormatError(
+            f"{place} has {len(tokens.tokens)} tokens, and embeddings for only {model.n_tokens}"
+        )
     else:
         files = writing.files(tokens, model.context, place)
         ids = {f"{role}_token_id": tokens.ids.get(role) for role in ("bos", "eos", "pad")}

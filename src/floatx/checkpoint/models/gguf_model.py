@@ -10,9 +10,16 @@ import numpy as np
 
 from floatx._base.arrays import Array
 from floatx._base.errors import FormatError
+from floatx.checkpoint import conventions
 from floatx.checkpoint.contents import Contents
 from floatx.checkpoint.conventions.gguf import with_scales
-from floatx.checkpoint.files.config import CONFIG, Settings, read_config
+from floatx.checkpoint.files.config import (
+    CONFIG,
+    QUANTISATION_FILES,
+    Settings,
+    quantisation,
+    read_config,
+)
 from floatx.checkpoint.files.gguf import QUANTIZATION_VERSION, Metadata, Value
 from floatx.checkpoint.files.side_files import ADAPTER_CONFIG
 from floatx.checkpoint.files.stored import Derived, Entry, File, Stored
@@ -23,7 +30,7 @@ from .blueprint import Blueprint
 from .tokenizers import reading, vocabulary
 
 GENERATION = "generation_config.json"
-FILES = (CONFIG, ADAPTER_CONFIG, GENERATION, *reading.FILES)
+FILES = (CONFIG, *QUANTISATION_FILES, ADAPTER_CONFIG, GENERATION, *reading.FILES)
 """Patterns for all that `describe` reads."""
 SAMPLING = {
     "general.sampling.top_k": ("top_k", "i32"),
@@ -74,6 +81,7 @@ class GgufModel(NamedTuple):
 def describe(folder: Path, amendments: Amendments) -> Description:
     """Refuses all that can be refused before the weights are there."""
     model = _blueprint(folder, amendments)
+    conventions.check(quantisation(folder, read_config(folder)))
     keys, computed = settings.to_gguf(model)
     generation = reading.read_if_there(folder / GENERATION)
     tokens, notes = reading.read(folder, model, generation, amendments.pre_tokenizer)

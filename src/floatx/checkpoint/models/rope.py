@@ -142,10 +142,10 @@ def _llama3(scaling: Settings, base: float, n_turned: int) -> Array:
 
 
 def _stated(keys: Settings, original: int) -> dict[str, Any]:
-    keys.allow("rope.scaling.type", "none", "linear", "yarn")
+    keys.allow("rope.scaling.type", "none", "linear", "yarn", "longrope")
     kind = keys.word("rope.scaling.type") or "linear"
     key = "rope.scaling.factor" if "rope.scaling.factor" in keys.values else "rope.scale_linear"
-    if kind == "none" or keys.values.get(key, 0) in (0, 1):
+    if kind in ("none", "longrope") or keys.values.get(key, 0) in (0, 1):
         return {}
     scaling = {"rope_type": kind, "factor": shortest(real(keys, key))}
     return scaling | ({_ORIGINAL: original} if kind == "yarn" else {})

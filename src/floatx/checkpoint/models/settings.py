@@ -28,10 +28,8 @@ def to_gguf(model: Blueprint) -> tuple[dict[str, Value], dict[str, Array]]:
         value = False if key in model.nulls and right[0] is True else right[0]
         if model.config.values.get(key, value) not in right:
             raise model.refusal(key, f"would compute as if it were {right[0]!r}")
-    values = {key: model.value(key) for key in family.keys}
-    keys = {key: Value(KEYS[key][1], value) for key, value in values.items() if value is not None}
     rope_keys, tensors = rope.to_gguf(model)
-    keys |= rope_keys | attention.to_gguf(model)
+    keys = _keys(model) | rope_keys | attention.to_gguf(model)
     return {f"{family.architecture}.{key}": value for key, value in keys.items()}, tensors
 
 
@@ -59,10 +57,17 @@ def to_config(
             config[module.bias] = config.get(module.bias) or f"blk.0.{name}.bias" in shapes
     model = Blueprint(config, place)
     config |= rope.to_config(model, keys, divisors) | attention.to_config(model, keys)
-    to_gguf(Blueprint(config, place))  # which checks each value's type and range
+    whole = Blueprint(config, place)  # the way there checks each value's type and range
+    _keys(whole)
+    rope.to_gguf(whole)
 
     known = {*KEYS, *rope.KEYS, *attention.KEYS, *_NEUTRAL}
     return config, [f"{family.architecture}.{key}" for key in keys.values if key not in known]
+
+
+def _keys(model: Blueprint) -> dict[str, Value]:
+    values = {key: model.value(key) for key in model.family.keys}
+    return {key: Value(KEYS[key][1], value) for key, value in values.items() if value is not None}
 
 
 def _family(architecture: Any, keys: Settings) -> tuple[str, Family]:

@@ -19,6 +19,7 @@ _MORE_JINJA = "additional_chat_templates/*.jinja"
 FILES = (*pieces.FILES, OPTIONS, _ADDED, _JINJA, _TEMPLATE_JSON, _MORE_JINJA)
 
 _ADDED_SCORE = -1000.0
+_WAYS = ("lstrip", "rstrip", "single_word")
 # Publishers often leave these unmarked, and llama.cpp would then print them.
 _LOOKS_SPECIAL = re.compile(
     r"<\|.*\|>|<\uff5c.*\uff5c>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@\]", re.DOTALL
@@ -27,8 +28,9 @@ _LOOKS_SPECIAL = re.compile(
 
 class _Added(NamedTuple):
     content: str
-    is_special: bool = False
-    strips_spaces: bool = False
+    is_special: bool
+    ways: frozenset[str]
+    """Those of `_WAYS` in which it is matched."""
 
 
 def read(
@@ -42,7 +44,9 @@ def read(
     vocabulary.require_merges_of_tokens(folder)
     added = _added(folder, tokenizer, options)
     notes = _fit(vocabulary, added, model)
-    _add(vocabulary, {i: token for i, token in added.items() if i < model.n_tokens})
+    added = {i: token for i, token in added.items() if i < model.n_tokens}
+    _add(vocabulary, added)
+    notes += _match(vocabulary, added)
     _give_roles(vocabulary, options, model.config)
     notes += _frame(vocabulary, tokenizer, options) + _end(vocabulary, model.config, generation)
     if "clean_up_tokenization_spaces" in options.values:
@@ -69,7 +73,7 @@ def _added(folder: Path, tokenizer: Settings, options: Settings) -> dict[int, _A
         if (i := token.integer("id")) is None or i < 0:
             raise token.error("id", "where the id of an added token is expected")
         is_special = token.flag("special") or (i in added and added[i].is_special)
-        added[i] = _Added(text(token, "content"), is_special, token.flag("rstrip"))
+        added[i] = _Added(text(token, "content"), is_special, frozenset(filter(token.flag, _WAYS)))
     return {i: token for i, token in added.items() if token.content}
 
 
@@ -89,7 +93,7 @@ def _fit(vocabulary: Vocabulary, added: dict[int, _Added], model: Blueprint) -> 
 
 def _add(vocabulary: Vocabulary, added: dict[int, _Added]) -> None:
     taken = {*vocabulary.tokens, *(token.content for token in added.values())}
-    for i, (content, is_special, strips_spaces) in added.items():
+    for i, (content, is_special, _) in added.items():
         is_control = is_special or _LOOKS_SPECIAL.fullmatch(content)
         if vocabulary.scores is not None:
             vocabulary.scores[i] = _ADDED_SCORE
@@ -98,7 +102,21 @@ def _add(vocabulary: Vocabulary, added: dict[int, _Added]) -> None:
                 taken.add(content := spaced)
         vocabulary.tokens[i] = content
         vocabulary.kinds[i] = Kind.CONTROL if is_control else Kind.USER_DEFINED
-        vocabulary.strips_spaces |= strips_spaces and content not in PHI3_KEEPS_SPACES
+
+
+def _match(vocabulary: Vocabulary, added: dict[int, _Added]) -> list[str]:
+    """llama.cpp has only Phi-3's way, and fails to load it without Phi-3's tokens."""
+    ways = {t.content: t.ways for t in added.values() if t.ways}
+    stripping = {t for t, way in ways.items() if "rstrip" in way and t not in PHI3_KEEPS_SPACES}
+    if stripping and {*PHI3_KEEPS_SPACES, "</s>"} <= set(vocabulary.tokens):
+        vocabulary.strips_spaces = True
+        ways |= {token: ways[token] - {"rstrip"} for token in stripping}
+    if not (lost := [token for token, way in ways.items() if way]):
+        return []
+    names = " and ".join(name for name in _WAYS if any(name in way for way in ways.values()))
+    return [
+        f"llama.cpp ignores the {names} of {brief(lost)}, so text beside them may get other ids"
+    ]
 
 
 def _give_roles(vocabulary: Vocabulary, options: Settings, config: Settings) -> None:

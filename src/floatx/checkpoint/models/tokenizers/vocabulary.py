@@ -90,9 +90,8 @@ class Vocabulary:
 
 
 def safe_name(name: str, vocabulary: Vocabulary) -> str:
-    """llama.cpp takes Phi-3's way with spaces from the model's name, and then fails to load a
-    vocabulary without Phi-3's tokens."""
-    if vocabulary.strips_spaces and {*PHI3_KEEPS_SPACES, "</s>"} <= set(vocabulary.tokens):
+    """llama.cpp takes Phi-3's way with spaces from the model's name."""
+    if vocabulary.strips_spaces:
         return name if PHI3.search(name) else f"{name} (Phi-3)"
     return PHI3.sub(r"\1 \2", name)
 
