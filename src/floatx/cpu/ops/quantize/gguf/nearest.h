@@ -128,22 +128,40 @@ FX_INLINE cost nearest_indices(grid g, target t) {
  *
  * Entries with the same second half form a run, of whose first halves only the cheapest matters.
  * The loop over entries is unrolled whole, which leaves of the grid just a `minimum` for each. Runs
- * are cut into pieces, so that the compiler can share the minima of pieces that recur. */
+ * are cut into pieces, so that the compiler can share the minima of pieces that recur.
+ *
+ * The loop selects and never branches, or Clang would take minutes to compile it. */
 
-/* Whether entry e is the first of its `width` first halves. A width of 256 makes that a run. */
-FX_INLINE bool starts(grid g, uint32_t e, uint32_t width) {
-    if (e == 0 || e == g.n_entries) return true;
-    const uint32_t entry = g.entries[e], before = g.entries[e - 1];
-    return entry / 256 != before / 256 || entry % 256 / width != before % 256 / width;
-}
-
-/* The least costs of some first halves, without a flip and with one, tagged with the halves. */
+/* The least costs so far in a run, tagged with their first halves. */
 typedef struct {
-    vi32 plain, flipped;
+    vi32 piece, earlier_pieces, run;
+    bool in_first_piece;
 } least;
 
-FX_INLINE least lesser(least a, least b) {
-    return (least){minimum_i32(a.plain, b.plain), minimum_i32(a.flipped, b.flipped)};
+FX_INLINE void extend(least *l, vi32 half, bool same_run, bool same_piece) {
+    const vi32 longer = minimum_i32(l->piece, half), earlier = l->earlier_pieces, run = l->run;
+    l->in_first_piece = same_piece ? l->in_first_piece : !same_run;
+    const vi32 piece = l->piece = same_piece ? longer : half;
+    l->earlier_pieces = same_piece ? earlier : run;
+    const vi32 all = minimum_i32(l->earlier_pieces, piece);
+    l->run = l->in_first_piece ? piece : all;
+}
+
+/* A cost, and the halves that have it. The first is in its tag. */
+typedef struct {
+    vi32 cost;
+    vf32 first;
+    vu32 second;
+} candidate;
+
+FX_INLINE void keep_cheaper(candidate *best, candidate c, bool counts) {
+    const candidate old = *best;
+    const vmask better = less_i32(c.cost, old.cost);
+    const candidate kept = {minimum_i32(c.cost, old.cost), choose(better, c.first, old.first),
+                            choose_u32(better, c.second, old.second)};
+    best->cost = counts ? kept.cost : old.cost;
+    best->first = counts ? kept.first : old.first;
+    best->second = counts ? kept.second : old.second;
 }
 
 typedef struct {
@@ -165,33 +183,26 @@ FX_INLINE match nearest_entry(grid g, target t, bool may_flip) {
     }
     FX_KEEP_IN_MEMORY(plain);
 
-    least piece = {0}, run = {0};
-    bool has_run = false;
-    vf32 best = as_f32((vu32)dearest()), best_first = splat(0);
-    vu32 best_second = splat_u32(0);
+    least without = {0}, with = {0};
+    candidate best = {.cost = dearest()};
     UNROLL_WHOLE
     for (uint32_t e = 0; e < g.n_entries; e++) {
+        const uint32_t last = g.entries[(e - 1) % g.n_entries],
+                       next = g.entries[(e + 1) % g.n_entries];
         const uint32_t a = g.entries[e] % 256, b = g.entries[e] / 256;
-        const least half = {plain[a], may_flip ? flipped[a] : plain[a]};
-        piece = starts(g, e, n) ? half : lesser(piece, half);
-        if (!starts(g, e + 1, n)) continue;
-        run = has_run ? lesser(run, piece) : piece;
-        has_run = !starts(g, e + 1, 256);
-        if (has_run) continue;
-
+        const bool same_run = b == last / 256, same_piece = same_run & (a / n == last % 256 / n);
+        extend(&without, plain[a], same_run, same_piece);
         const cost second = cost_of_half(g, &q, 1, b);
-        vf32 first = as_f32((vu32)run.plain), sum = first;
-        if (may_flip) { /* in this half, or in the other */
-            const vf32 here = as_f32((vu32)run.flipped), there = first + second.flip;
+        vf32 first = as_f32((vu32)without.run), sum = first;
+        if (may_flip) { /* in the first half, or in the second */
+            extend(&with, flipped[a], same_run, same_piece);
+            const vf32 here = as_f32((vu32)with.run), there = first + second.flip;
             first = choose(less(here, there), here, first), sum = minimum(here, there);
         }
-        sum += second.plain;
-        const vmask better = less_i32((vi32)as_u32(sum), (vi32)as_u32(best));
-        best = as_f32((vu32)minimum_i32((vi32)as_u32(sum), (vi32)as_u32(best)));
-        best_first = choose(better, first, best_first);
-        best_second = choose_u32(better, splat_u32(b), best_second);
+        const candidate c = {(vi32)as_u32(sum + second.plain), first, splat_u32(b)};
+        keep_cheaper(&best, c, b != next / 256);
     }
-    return (match){tag_of(best_first) + 256 * best_second, best};
+    return (match){tag_of(best.first) + 256 * best.second, as_f32((vu32)best.cost)};
 }
 
 #endif
