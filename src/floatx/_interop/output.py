@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from floatx._base.arrays import Array
-from floatx._base.dtypes import OUTPUTS, dtype_name, output_name
+from floatx._base.dtypes import OUTPUTS, dtype_name, named, output_name
 
 from .arrays import as_array, is_contiguous, is_torch, like, require_writable
 from .devices import beside, namespace_of
@@ -27,7 +27,7 @@ class Output:
         self._out = out
         if out is None:
             self.dtype = "float32" if dtype is None else output_name(dtype)
-            self.array = xp.empty(shape, OUTPUTS[self.dtype])
+            self.array = xp.empty(shape, named(self.dtype))
             return
         self._view = view = beside(inputs[0], _writable(out), "out")
         self.dtype = dtype_name(view.dtype)
@@ -38,7 +38,7 @@ class Output:
         if view.shape != shape:
             raise ValueError(f"out has shape {view.shape}, not {shape}")
         direct = is_contiguous(view) and not _overlaps(view, inputs)
-        self.array = view if direct else xp.empty(shape, OUTPUTS[self.dtype])
+        self.array = view if direct else xp.empty(shape, named(self.dtype))
         if is_torch(out):
             note_write(out)
 
