@@ -46,6 +46,17 @@ def with_importance() -> Iterator[Result]:
         yield Result(f"{name}, with importance", speeds, targets, "M values/s")
 
 
+def without_importance() -> Iterator[Result]:
+    """The grid types that ggml encodes without it."""
+    x = np.tile(np.load(VECTORS)["weights"], (4, 1)).astype(np.float32)
+    for name in ("iq1_m", "iq2_s", "iq3_xxs", "iq3_s"):
+        ours, theirs = partial(fx.quantize, x, name, threads=1), partial(ggml.quantize, x, name)
+        errors = [weighted_error(x, d, name, np.ones(x.shape[1])) for d in (ours().data, theirs())]
+        assert errors[0] <= errors[1]
+        speeds = race(x.size * 1e3, {"floatx": ours, "ggml": theirs}, 3)
+        yield Result(f"{name}, no importance", speeds, {"ggml": AGAINST_GGML[name]}, "M values/s")
+
+
 def without_search() -> Iterator[Result]:
     x = np.random.default_rng(0).standard_normal((4096, 4096), np.float32)
     for name in DIRECT:
@@ -76,4 +87,4 @@ def fp8() -> Iterator[Result]:
         yield Result(f"bfloat16 to {name}, computed scales", race(x.size, {"floatx": scaled}, 3))
 
 
-CASES = (with_importance, without_search, fp8)
+CASES = (with_importance, without_importance, without_search, fp8)
