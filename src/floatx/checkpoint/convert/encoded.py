@@ -32,7 +32,7 @@ class Encoded(OutputTensor):
     def encode(self, band: QArray, expert: int, threads: int | None) -> QArray: ...
 
     def write(self, stream: Stream, threads: int | None) -> Squares:
-        scales, tally = [], Tally(threads)
+        scales, tally = [], Tally(math.prod(self.source.shape), threads)
         for expert, first_row, band in bands(self.source):
             try:
                 q = self.encode(band, expert, threads)

@@ -5,14 +5,16 @@ import threading
 from floatx._interop.runtime import thread_count
 from floatx._qarray.qarray import QArray
 from floatx.checkpoint.meter import Meter, Squares
+from floatx.checkpoint.pieces import PIECE_VALUES
 
 
 class Tally:
     """Measuring is mostly one thread's work, for which all the encoder's would wait. So a band is
     measured while the next is encoded, unless the user has left some of the cores to others."""
 
-    def __init__(self, threads: int | None) -> None:
-        self._overlaps = thread_count(threads) >= thread_count(None) > 1
+    def __init__(self, n_values: int, threads: int | None) -> None:
+        has_all_cores = thread_count(threads) >= thread_count(None) > 1
+        self._overlaps = has_all_cores and n_values > PIECE_VALUES
         self._meter = Meter(1 if self._overlaps else threads)
         self._total: Squares | Exception = Squares()
         self._thread: threading.Thread | None = None
