@@ -45,6 +45,11 @@ def hub(tmp_path, monkeypatch):
         ("llama2", {"model_type": "mamba"}, "'mamba'.* it knows .*qwen3"),
         ("llama2", {"architectures": ["LlamaForSequenceClassification"]}, "generates text"),
         ("llama2", {"quantization_config": {"quant_method": "aqlm"}}, "'aqlm'"),
+        (
+            "llama2",
+            {"architectures": ["XForCausalLM"], "auto_map": {"AutoModelForCausalLM": "x.X"}},
+            "own code",
+        ),
         ("llama2", {"hidden_act": "relu"}, "hidden_act is 'relu'"),
         ("llama2", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "'dynamic'"),
         ("llama2", {"rope_scaling": {"type": "linear"}}, "factor is None"),

@@ -26,8 +26,8 @@ class Blueprint:
         self.is_multimodal = given.word("model_type") in MULTIMODAL
         self.family = family = _family(given)
         if self.is_multimodal:
-            given.section("text_config")
-            config = {**config, **(config.get("text_config") or {})}
+            inner = given.section("text_config")
+            config = {**config, **(config["text_config"] if inner else {})}
         defaults = {self.spelled(key): value for key, value in family.defaults.items()}
         spelled = _in_older_spelling(config, family, place)
         spelled |= {self.spelled(key): config[key] for key in amended}
@@ -36,10 +36,8 @@ class Blueprint:
         self.config = Settings(defaults | spelled, place)
         self.nulls = {key for key, value in config.items() if value is None}
 
-        self.n_layers, self.context = (
-            self.size("num_hidden_layers"),
-            self.size("max_position_embeddings"),
-        )
+        self.n_layers = self.size("num_hidden_layers")
+        self.context = self.size("max_position_embeddings")
         self.width, self.heads = self.size("hidden_size"), self.size("num_attention_heads")
         has_groups = "attention.head_count_kv" in family.keys
         self.kv_heads = self.size("num_key_value_heads", self.heads) if has_groups else self.heads
@@ -92,7 +90,9 @@ class Blueprint:
             return (self.n_experts, *matrix)
         if name.endswith("_norm"):
             return (self.head_size if name in ("attn_q_norm", "attn_k_norm") else width,)
-        is_fused = self.family.layer.get("ffn_up", ("",))[0].endswith("gate_up_proj")
+        is_fused = any(
+            module.name.endswith("gate_up_proj") for module in self.family.layer.values()
+        )
         return {
             "token_embd": (self.n_tokens, width),
             "position_embd": (self.context, width),
@@ -140,6 +140,11 @@ def _family(config: Settings) -> Family:
         raise config.error("model_type", f"which floatx does not convert to GGUF; it knows {known}")
     if not all(name.endswith((*_HEADS, "Model")) for name in config.words("architectures")):
         raise config.error("architectures", "where a model that generates text is expected")
+    is_foreign = config.words("architectures") not in ([], [family.model_class])
+    if is_foreign and "AutoModelForCausalLM" in config.section("auto_map").values:
+        raise config.error(
+            "architectures", f"whose own code may compute otherwise than {family.model_class}"
+        )
     return family
 
 
