@@ -11,7 +11,7 @@ import pytest
 
 import floatx as fx
 from floatx.checkpoint.contents import read_contents
-from floatx.checkpoint.judge import known
+from floatx.checkpoint.files import llama_cpp as known
 from floatx.checkpoint.judge.mainline import verdict
 from oracles import llama_cpp
 

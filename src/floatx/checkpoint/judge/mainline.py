@@ -13,14 +13,12 @@ import numpy as np
 
 from floatx._registry.formats import BY_GGUF_TYPE
 from floatx.checkpoint.contents import Contents
-from floatx.checkpoint.files import gguf
+from floatx.checkpoint.files import gguf, llama_cpp
 from floatx.checkpoint.files.stored import Entry, brief
 from floatx.checkpoint.models import Amendments, describe, rope, settings, tensors
 from floatx.checkpoint.models.blueprint import Blueprint
 from floatx.checkpoint.models.families import FAMILIES, KEYS
 from floatx.checkpoint.models.tokenizers.vocabulary import PHI3, PHI3_KEEPS_SPACES
-
-from . import known
 
 Answer = Literal["yes", "maybe", "no"]
 Fields = Mapping[str, gguf.Field]
@@ -72,7 +70,7 @@ def _no(reason: str) -> _Finding:
 
 
 def _unknown(what: str) -> _Finding:
-    return _no(f"{what} is unknown to it, as of {known.VERSION}")
+    return _no(f"{what} is unknown to it, as of {llama_cpp.VERSION}")
 
 
 def _text(fields: Fields, key: str) -> str:
@@ -87,14 +85,14 @@ def _of_container(checkpoint: Contents) -> Iterator[_Finding]:
     """What keeps ggml from opening the file."""
     fields, table = checkpoint.metadata, checkpoint.table.values()
     numbers = {entry.format: gguf.type_number(entry.format) for entry in table}
-    foreign = sorted(format for format, number in numbers.items() if number not in known.TYPES)
+    foreign = sorted(format for format, number in numbers.items() if number not in llama_cpp.TYPES)
     if theirs := [format for format in foreign if numbers[format] in BY_GGUF_TYPE]:
         yield _no(f"only ik_llama.cpp has {', '.join(theirs)}")
     yield from (_unknown(f"the tensor type {numbers[f]}") for f in foreign if f not in theirs)
-    if names := [e.name for e in table if len(e.name.encode()) > known.NAME_BYTES]:
-        yield _no(f"the name {_some(names)} is longer than {known.NAME_BYTES} bytes")
-    if names := [e.name for e in table if len(e.shape) > known.RANK]:
-        yield _no(f"{_some(names)} has more than {known.RANK} axes")
+    if names := [e.name for e in table if len(e.name.encode()) > llama_cpp.NAME_BYTES]:
+        yield _no(f"the name {_some(names)} is longer than {llama_cpp.NAME_BYTES} bytes")
+    if names := [e.name for e in table if len(e.shape) > llama_cpp.RANK]:
+        yield _no(f"{_some(names)} has more than {llama_cpp.RANK} axes")
     if keys := [key for key, field in fields.items() if field.kind == "array of array"]:
         yield _no(f"the key {_some(keys)} is an array of arrays")
     yield from _mistyped(fields, {"general.alignment": "u32"})
@@ -128,7 +126,7 @@ def _of_model(checkpoint: Contents) -> Iterator[_Finding]:
         yield _no(f"it is not a model but {what}")
     elif not name:
         yield _no("it names no architecture")
-    elif name not in known.ARCHITECTURES:
+    elif name not in llama_cpp.ARCHITECTURES:
         yield _unknown(f"the architecture {brief(name)}")
     elif not checkpoint.table:
         yield _no("it has no tensors")
@@ -153,7 +151,7 @@ def _of_tokenizer(fields: Fields) -> Iterator[_Finding]:
     model, pre = (_text(fields, _TOKENIZER + key) for key in ("model", "pre"))
     if not model:
         yield _no("it has no tokenizer")
-    elif model not in known.TOKENIZERS:
+    elif model not in llama_cpp.TOKENIZERS:
         yield _unknown(f"the tokenizer {brief(model)}")
     elif model in ("none", "no_vocab"):
         yield _Finding("maybe", "it has no vocabulary, so it cannot be given text")
@@ -169,7 +167,7 @@ def _of_tokenizer(fields: Fields) -> Iterator[_Finding]:
         yield from _of_tokens(fields)
         if model == "gpt2" and not pre:
             yield _Finding("yes", "it names no pre-tokenizer, so text may be split wrongly")
-        elif model == "gpt2" and pre not in known.PRE_TOKENIZERS:
+        elif model == "gpt2" and pre not in llama_cpp.PRE_TOKENIZERS:
             yield _unknown(f"the pre-tokenizer {brief(pre)}")
 
 
@@ -240,7 +238,7 @@ def _has_odd_type(entry: Entry) -> bool:
 
 def _padded(shape: tuple[int, ...]) -> tuple[int, ...]:
     """ggml gives every tensor four axes, of which the outer ones may be 1."""
-    return (1,) * (known.RANK - len(shape)) + shape
+    return (1,) * (llama_cpp.RANK - len(shape)) + shape
 
 
 def _blueprint(fields: Fields, table: dict[str, Entry], place: str) -> Blueprint:

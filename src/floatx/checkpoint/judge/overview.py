@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 from floatx._base.errors import FormatError
 from floatx.checkpoint.contents import Contents, read_contents
+from floatx.checkpoint.files import llama_cpp
 from floatx.checkpoint.files.config import read_config
 from floatx.checkpoint.files.stored import Entry
 from floatx.checkpoint.models.tokenizers import reading
 
-from . import known, mainline
+from . import mainline
 
 _TEMPLATE, _IMATRIX = "tokenizer.chat_template", "quantize.imatrix."
 
@@ -110,7 +111,7 @@ def _of_gguf(fields: mainline.Fields) -> Model:
         layers=_first(int, values, f"{architecture}.block_count"),
         experts=_first(int, values, f"{architecture}.expert_count"),
         context=_first(int, values, f"{architecture}.context_length"),
-        label=known.LABELS.get(_first(int, values, "general.file_type")),
+        label=llama_cpp.LABELS.get(_first(int, values, "general.file_type")),
         chat_templates={
             key[len(_TEMPLATE) + 1 :] or "default": value
             for key, value in values.items()

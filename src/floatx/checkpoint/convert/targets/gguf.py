@@ -11,6 +11,7 @@ from floatx.checkpoint.convert.encoded import GgufBlocks
 from floatx.checkpoint.convert.tensors import Copied, OutputTensor, dense, in_dtype
 from floatx.checkpoint.files.gguf import relabelled
 from floatx.checkpoint.files.imatrix import Imatrix
+from floatx.checkpoint.files.llama_cpp import NAME_BYTES, RANK, TYPES
 from floatx.checkpoint.files.stored import brief
 from floatx.checkpoint.models import GgufModel
 from floatx.checkpoint.views import Lazy, is_bare
@@ -26,8 +27,6 @@ _KEPT = re.compile(
     r"|hc_|stream_embd|ffn_exp_embd|time_mix_(first|lerp|decay|[wvag]\d)"
 )
 _SMALL_BLOCKS = ("iq4_nl", "q5_0", "q5_1", "q8_0")
-_LOADABLE_NAME_BYTES, _LOADABLE_RANK = 63, 4
-_FIRST_OF_IK_LLAMA = 133
 
 
 def choose(request: Request, model: GgufModel, imatrix: Imatrix | None) -> Choices:
@@ -54,14 +53,14 @@ def choose(request: Request, model: GgufModel, imatrix: Imatrix | None) -> Choic
 
 
 def _notes(outputs: list[OutputTensor]) -> Iterator[str]:
-    theirs = {f.name for number, f in BY_GGUF_TYPE.items() if number >= _FIRST_OF_IK_LLAMA}
+    theirs = {f.name for number, f in BY_GGUF_TYPE.items() if number not in TYPES}
     if used := sorted(theirs & {output.format for output in outputs}):
         yield f"mainline llama.cpp cannot load {' or '.join(used)}; ik_llama.cpp can"
     for entry in (output.source for output in outputs):
-        if len(entry.name.encode()) > _LOADABLE_NAME_BYTES or len(entry.shape) > _LOADABLE_RANK:
+        if len(entry.name.encode()) > NAME_BYTES or len(entry.shape) > RANK:
             yield (
                 f"like the source, this file is not for llama.cpp, which takes names of up to "
-                f"{_LOADABLE_NAME_BYTES} bytes and up to {_LOADABLE_RANK} axes: "
+                f"{NAME_BYTES} bytes and up to {RANK} axes: "
                 f"it has {brief(entry.name)} of shape {entry.shape}"
             )
             return
