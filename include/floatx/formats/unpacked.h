@@ -26,7 +26,7 @@ FX_INLINE fx_unpacked signed_levels(vf32 scale, vu32 levels) {
     return u;
 }
 
-/* Levels from 0 to 127. */
+/* Levels from 0 to 127, and in a GGUF type to 63. */
 FX_INLINE fx_unpacked unsigned_levels(vf32 scale, vu32 levels) {
     fx_unpacked u = signed_levels(scale, levels);
     u.is_signed = false;

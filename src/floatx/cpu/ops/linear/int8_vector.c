@@ -9,7 +9,7 @@
 #include "formats/codes.h"
 #include "formats/gguf.h"
 #include "job.h"
-#include "simd/dot.h"
+#include "simd/dot_groups.h"
 #include "simd/transpose.h"
 
 enum {
@@ -52,14 +52,19 @@ FX_INLINE void end_row(cursor *at) {
 
 /* These two take the slab that is g groups into the present tile. */
 
-FX_INLINE void add_to_row(cursor *at, const slab *w, int g) {
+FX_INLINE void add_to_row(cursor *at, const slab *w, int g, bool has_six_bits) {
     const fx_unpacked u = w->groups;
     const int64_t group = at->group + g;
     const vf32 scale = u.scale * load_f32(at->x.scale + group);
-    FX_UNROLL
-    for (int j = 0; j < 4; j++)
-        at->sums[j % 2] =
-            multiply_add(dots_at(at, w, group, j), for_quads(scale, j), at->sums[j % 2]);
+    if (has_six_bits) {
+        const vi32 dots = dot_groups(w->levels, at->x.codes + FX_GROUP * group);
+        at->sums[1] = multiply_add(to_f32(dots), permute(scale, group_order()), at->sums[1]);
+    } else {
+        FX_UNROLL
+        for (int j = 0; j < 4; j++)
+            at->sums[j % 2] =
+                multiply_add(dots_at(at, w, group, j), for_quads(scale, j), at->sums[j % 2]);
+    }
     if (u.has_lift || u.has_offset)
         at->sums[0] = multiply_add(whole_offset(u), load_f32(at->x.sum + group), at->sums[0]);
 }
@@ -126,7 +131,10 @@ FX_INLINE void multiply_codes(const fx_reader *reader, const fx_panel *panel, in
                 const fx_unpacked u = element_levels(format, load_code_quads(p, 0, bits));
                 w.levels[j] = u.levels, w.groups.is_signed = u.is_signed && !are_small;
             }
-            (whole_tiles ? add_to_row : add_to_rows)(at, &w, g);
+            if (whole_tiles)
+                add_to_row(at, &w, g, format == FX_uint4_x2);
+            else
+                add_to_rows(at, &w, g);
         }
         next_tile(at, whole_tiles);
     }
@@ -163,7 +171,10 @@ FX_INLINE void multiply_blocks(const fx_reader *reader, const fx_panel *panel, i
             for (int j = 0; j < 4; j++)
                 w.levels[j] = integer_levels(
                     fx_levels_at(format, row, span, FX_GROUP * g + VECTOR * j), w.groups.curve);
-            (whole_tiles ? add_to_row : add_to_rows)(at, &w, g);
+            if (whole_tiles)
+                add_to_row(at, &w, g, !w.groups.is_signed);
+            else
+                add_to_rows(at, &w, g);
         }
     }
 }
