@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,7 @@ from floatx.checkpoint.files.stream import Stream
 from floatx.checkpoint.meter import Squares
 from floatx.checkpoint.views import Lazy, bands, in_pieces
 
+from .estimates import Estimate
 from .tally import Tally
 from .tensors import OutputTensor, UnconvertibleError, in_blocks
 
@@ -52,7 +53,7 @@ class Encoded(OutputTensor):
 
 @dataclass(frozen=True)
 class GgufBlocks(Encoded):
-    importance: Importance | None
+    importance: Importance | Estimate | None
 
     @property
     def headers(self) -> tuple[Header, ...]:
@@ -60,10 +61,23 @@ class GgufBlocks(Encoded):
 
     @property
     def reads(self) -> list[Stored]:
-        return self.source.parts + ([self.importance.sums] if self.importance else [])
+        return self.source.parts + (self.importance.reads if self.importance else [])
+
+    def write(self, stream: Stream, threads: int | None) -> Squares:
+        return Encoded.write(replace(self), stream, threads)  # a copy, so `_weights` go with it
+
+    @cached_property
+    def _weights(self) -> Array | None:
+        """A row for each expert."""
+        n_experts, cols = math.prod(self.source.shape[:-2]), self.source.shape[-1]
+        if isinstance(self.importance, Estimate):
+            with np.errstate(all="ignore"):
+                return np.broadcast_to(self.importance.compute(), (n_experts, cols))
+        measured = self.importance
+        return np.array([measured.of(i, cols) for i in range(n_experts)]) if measured else None
 
     def encode(self, band: QArray, expert: int, threads: int | None) -> QArray:
-        importance = self.importance and self.importance.of(expert, band.shape[-1])
+        importance = None if self._weights is None else self._weights[expert]
         return quantize(band, self.format, importance=importance, threads=threads)
 
 

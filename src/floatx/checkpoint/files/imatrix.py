@@ -26,6 +26,10 @@ class Importance(NamedTuple):
     counts: Stored | int
     """Of tokens: for each expert, or one for all the matrices of a dense weight."""
 
+    @property
+    def reads(self) -> list[Stored]:
+        return [self.sums]
+
     def check(self, shape: Shape) -> None:
         """That it suits a weight of this shape."""
         n_experts, cols = math.prod(shape[:-2]), shape[-1]

@@ -8,6 +8,7 @@ from floatx._registry.formats import BY_GGUF_TYPE, find_format
 from floatx.checkpoint.conventions.gguf import companions
 from floatx.checkpoint.convert import mixes
 from floatx.checkpoint.convert.encoded import GgufBlocks
+from floatx.checkpoint.convert.estimates import Estimator
 from floatx.checkpoint.convert.tensors import Copied, OutputTensor, dense, in_dtype
 from floatx.checkpoint.files.gguf import relabelled
 from floatx.checkpoint.files.imatrix import Imatrix
@@ -35,11 +36,12 @@ def choose(request: Request, model: GgufModel, imatrix: Imatrix | None) -> Choic
         raise ValueError(f"{imatrix.file.path} names none of the model's tensors")
     mix, matrices = request.mix, [name for name, e in model.entries.items() if _is_weight(e)]
     mixed = mixes.types(mix, model, matrices, imatrix is not None) if mix else {}
+    estimator = Estimator(model, imatrix)
     for entry in model.entries.values():
         if model.stored:  # whose scales may be copied unread
             entry.require_sound()
         format = _fitted(entry, _wanted(entry, request, model, mixed), model, choices)
-        choices.outputs.append(_output(entry, format, model, imatrix, choices))
+        choices.outputs.append(_output(entry, format, model, imatrix, estimator, choices))
     copied = {output.source.name for output in choices.outputs if isinstance(output, Copied)}
     kept = [model.stored[n] for n, weight in companions(model.stored).items() if weight in copied]
     choices.outputs += [Copied(entry, entry.format) for entry in kept]
@@ -112,15 +114,22 @@ def _can_copy(entry: Lazy, model: GgufModel) -> bool:
 
 
 def _output(
-    entry: Lazy, format: str, model: GgufModel, imatrix: Imatrix | None, choices: Choices
+    entry: Lazy,
+    format: str,
+    model: GgufModel,
+    imatrix: Imatrix | None,
+    estimator: Estimator,
+    choices: Choices,
 ) -> OutputTensor:
     if format == entry.format and _can_copy(entry, model):
         return Copied(entry, format)
     if format in OUTPUTS:
         return in_dtype(entry, format)
-    importance = imatrix.weights.get(entry.name) if imatrix and format != "q8_0" else None
-    if importance:
+    if format == "q8_0" and not choices.request.mix:  # the bytes of llama.cpp's converter
+        return GgufBlocks(entry, format, None)
+    if imatrix and (importance := imatrix.weights.get(entry.name)):
         importance.check(entry.shape)
-    elif imatrix and format != "q8_0":
+        return GgufBlocks(entry, format, importance)
+    if imatrix:
         choices.fallbacks.setdefault(entry.name, "is not in the importance matrix")
-    return GgufBlocks(entry, format, importance)
+    return GgufBlocks(entry, format, estimator.of(entry))
