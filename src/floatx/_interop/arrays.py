@@ -105,10 +105,8 @@ def contiguous_floats(value: Any) -> tuple[int | Array, Shape, str] | None:
         try:
             name, shape = _torch_dtypes(value.dtype)[2], value.shape
             if name in _COMPUTED and shape and value.is_cpu and value.is_contiguous():
-                is_stored = value.untyped_storage().nbytes() and not value.is_neg()
-                return (
-                    (address, shape, name) if is_stored and (address := value.data_ptr()) else None
-                )
+                is_stored = value.untyped_storage().data_ptr() and not value.is_neg()
+                return (value.data_ptr(), shape, name) if is_stored else None
         except (TypeError, RuntimeError):  # sparse and the like
             pass
     return None
@@ -235,8 +233,9 @@ def _from_buffer(value: Any, name: str) -> Array:
 
 
 def _is_freed(tensor: Any) -> bool:
-    """As sharded training leaves a parameter between uses. `numpy` would give stray bytes."""
-    return not tensor.untyped_storage().nbytes() and tensor.numel() > 0
+    """As sharded training leaves a parameter between uses, or as `functionalize` passes an
+    argument, with a size but no address. `numpy` would give stray bytes."""
+    return not tensor.untyped_storage().data_ptr() and tensor.numel() > 0
 
 
 def _from_torch(tensor: Any, name: str) -> Array:

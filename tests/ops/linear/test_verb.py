@@ -113,3 +113,10 @@ def test_tensors_without_plain_memory_are_refused():
     for x in (freed, torch.ones(1, 32).to_sparse(), torch.ones(1, 32, device="meta")):
         with pytest.raises((TypeError, ValueError), match="^x is"):
             fx.linear(x, q)
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(1, None)])
+def test_a_tensor_that_is_only_traced_is_refused(rows):
+    q = fx.zeros((2, 32), "q8_0")
+    with pytest.raises((TypeError, ValueError), match="^x is"):
+        torch.func.functionalize(lambda x: fx.linear(x[rows], q))(torch.ones(3, 32))
