@@ -52,14 +52,16 @@ def test_tensors_in_and_out():
     assert torch.equal(scores, torch.tensor([4.0])) and torch.equal(rows, torch.tensor([1]))
 
 
-def test_memory_does_not_follow_the_table(rng):
-    q = fx.QArray(rng.integers(-127, 128, (200_000, 32), np.int8), "int8")
-    x = rng.normal(size=(32, 32)).astype(np.float32)
+@pytest.mark.parametrize(("scores", "limit"), [("random", 4e6), ("equal", 4e6), ("rising", 16e6)])
+def test_memory_does_not_follow_the_table(scores, limit, rng):
+    codes = rng.integers(*((-127, 128) if scores == "random" else (1, 2)), (100_000, 32), np.int8)
+    scale = np.arange(len(codes), dtype=np.float32) if scores == "rising" else None
+    q, x = fx.QArray(codes, "int8", scale=scale), rng.random((32, 32), np.float32)
     tracemalloc.start()
     fx.topk(x, q, 10, activations="int8")
     _, most = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert most < 4 << 20
+    assert most < limit
 
 
 @pytest.mark.parametrize(
@@ -67,4 +69,10 @@ def test_memory_does_not_follow_the_table(rng):
 )
 def test_bad_k(k, error):
     with pytest.raises(error, match="k must be"):
+        fx.topk(np.ones(4), fx.QArray(np.ones((2, 4), np.float32), "float32"), k)
+
+
+@pytest.mark.parametrize("k", [np.array(1.7), torch.tensor(1.7)])
+def test_k_is_not_rounded(k):
+    with pytest.raises(TypeError, match="integer"):
         fx.topk(np.ones(4), fx.QArray(np.ones((2, 4), np.float32), "float32"), k)

@@ -1,6 +1,7 @@
 """The verb that searches for the rows with the largest products."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def topk(
     x, model = check_operands(x, table), model_of(x)
     if isinstance(k, bool) or not hasattr(k, "__index__"):
         raise TypeError(f"k must be an integer, not {k!r}")
-    if not 0 <= (k := int(k)) <= table.shape[0]:
+    if not 0 <= (k := operator.index(k)) <= table.shape[0]:
         raise ValueError(f"k must be from 0 to the {table.shape[0]} rows of q, not {k}")
 
     xp, leading = namespace_of(table.data), x.shape[:-1]
@@ -50,7 +51,7 @@ def topk(
 
 
 def _search(x: Array, table: Values, k: int, int8: bool, threads: int) -> tuple[Array, Array]:
-    """Only rows that reach some query's k-th best score so far are sorted. Blocks of rows start
+    """Only rows that beat some query's k-th best score so far are sorted. Blocks of rows start
     small and double, so that each brings about k of those for a query."""
     xp, n_queries, n_rows = namespace_of(table.data), x.shape[0], table.shape[0]
     most = max(_SCORES // n_queries, k)
@@ -61,7 +62,7 @@ def _search(x: Array, table: Values, k: int, int8: bool, threads: int) -> tuple[
         size = min(max(start, k, _FIRST_ROWS), most, n_rows - start)
         scores = room[: n_queries * size].reshape(n_queries, size)
         multiply(x, table.sliced(0, slice(start, start + size)), scores, int8, threads)
-        found = xp.flatnonzero(~(scores < best[:, -1:]).all(axis=0)) if start else xp.arange(size)
+        found = xp.flatnonzero(~(scores <= best[:, -1:]).all(axis=0)) if start else xp.arange(size)
         if found.size:
             best = xp.concatenate([best, scores.take(found, axis=1)], axis=1)
             rows = xp.concatenate(
@@ -75,7 +76,7 @@ def _search(x: Array, table: Values, k: int, int8: bool, threads: int) -> tuple[
 
 def _falling_order(scores: Array) -> Array:
     """Of each row. The keys are integers without ties, which sort alike on every device."""
-    xp, bits = namespace_of(scores), scores.view(np.int32).astype(np.int64)
+    xp, bits = namespace_of(scores), scores.view(np.int32)
     size, infinity = bits & 0x7FFFFFFF, 0x7F800000
     falling = xp.where(size > infinity, -infinity - 1, xp.where(bits < 0, size, size * -1))
-    return (falling << 32 | xp.arange(scores.shape[1])).argsort()
+    return (falling.astype(np.int64) << 32 | xp.arange(scores.shape[1])).argsort()
