@@ -13,7 +13,7 @@ demo: .venv/floatx
 	$(BIN)/python examples/demo.py
 
 test: .venv/floatx .venv/group-test
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
 
 lint: .venv/floatx .venv/group-lint
 	$(BIN)/ruff check

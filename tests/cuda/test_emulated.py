@@ -8,6 +8,8 @@ import pytest
 
 import floatx as fx
 
+pytestmark = pytest.mark.xdist_group("cuda")  # to share `emulated_cases`
+
 SOURCES = Path(fx.__file__).parent / "cuda"
 ENCODER = (SOURCES / "ops/tcq/tcq_encode.cu").read_text()
 BARRIERS = [found.start() for found in re.finditer(r"__syncwarp\(\);", ENCODER)]

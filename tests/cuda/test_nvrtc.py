@@ -20,6 +20,8 @@ from floatx._registry.formats import FORMAT_IDS
 cupy = pytest.importorskip("cupy", reason="CuPy is not installed (it needs no GPU here)")
 compiler = cupy.cuda.compiler
 
+pytestmark = pytest.mark.xdist_group("cuda")  # to share `emulated_cases`
+
 SOURCES = Path(fx.__file__).parent / "cuda"
 KERNELS = sorted(path.stem for path in SOURCES.rglob("*.cu"))
 ARCHITECTURES = ("80", "90", "120")

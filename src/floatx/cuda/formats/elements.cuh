@@ -61,9 +61,11 @@ FX_INLINE quad_of<vu32> load_codes(const uint8_t *p, int bits) {
 /* The codes of a quad of the tile, which are of up to 32 bits and lie from `codes` on. */
 FX_INLINE quad_of<vu32> read_codes(const fx_tile &tile, const uint8_t *codes, uint32_t i,
                                    int bits) {
-    if (JIT_WHOLE_QUADS) return load_codes(codes + i * bits / 8, bits);
     quad_of<vu32> code;
-    FOR_QUAD(j) code[j] = load_code(bits, codes, fx_within(tile, i, j));
+    if (JIT_WHOLE_QUADS)
+        code = load_codes(codes + i * bits / 8, bits);
+    else
+        FOR_QUAD(j) code[j] = load_code(bits, codes, fx_within(tile, i, j));
     return code;
 }
 

@@ -84,8 +84,8 @@ def flatnonzero(a):
     return computed(np.flatnonzero, a)
 
 
-def concatenate(arrays, axis=0):
-    return computed(np.concatenate, tuple(arrays), axis=axis)
+def concatenate(tup, axis=0):
+    return computed(np.concatenate, tuple(tup), axis=axis)
 
 
 def take_along_axis(a, indices, axis):
