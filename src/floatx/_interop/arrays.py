@@ -148,7 +148,7 @@ def exposed(model: object, array: Array) -> Any:
 
 def torch_can_view(array: Array) -> bool:
     """Of an array on the host."""
-    is_plain = array.flags.writeable and array.dtype.isnative
+    is_plain = array.flags.writeable and array.flags.aligned and array.dtype.isnative
     return is_plain and all(s >= 0 and not s % array.itemsize for s in array.strides)
 
 

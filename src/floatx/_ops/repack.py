@@ -50,9 +50,11 @@ def repack(q: QArray, *, threads: int | None = None) -> QArray:
         options["groups"] = packing.groups
     else:
         options["group_size"] = layout.run
+    if values.adjustments:  # as copies, since PyTorch may move the source's arrays
+        given = values.adjustments._asdict()
+        options |= {k: v.copy() if hasattr(v, "dtype") else v for k, v in given.items()}
     packed = rebuild(_codes(layout, packing, order, threads), "packed_int", shape=shape, **options)
-    packed.model, packed.adjustments = values.model, values.adjustments
-    return wrap(packed)
+    return wrap(packed.in_kind(values.model))
 
 
 def _order_by_group(packing: Packing) -> Array | None:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from floatx._base.arrays import Array
 from floatx._base.dtypes import dtype_name
 from floatx._interop.arrays import as_array, cuda, empty_model, gpu_of, is_torch, on_host
-from floatx._interop.devices import check_device, device_of
+from floatx._interop.devices import check_device, device_of, running_beside
 from floatx._interop.loans import borrow
 from floatx._registry.formats import REGISTRY
 
@@ -169,6 +169,34 @@ class QArray:
         """This QArray, or a copy if it is not on `device`: "cpu", "cuda" or such as "cuda:1"."""
         device = check_device(device)
         return self if device == self.device else wrap(values_of(self).moved_to(device), type(self))
+
+    @on_device_of("self")
+    def to_parts(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """All its arrays by name, "data" first, and a description that JSON can hold.
+
+        The arrays are views, as `data` is. Their other names, and the description, are for
+        `from_parts` alone, which takes them in every later version.
+        """
+        values = values_of(self)
+        beside, options = values.apart()
+        arrays = {name: values.exposed(a) for name, a in {"data": values.data, **beside}.items()}
+        return arrays, {"format": self.format, "options": options, "arrays": list(beside)}
+
+    @classmethod
+    def from_parts(cls, arrays: Mapping[str, Any], description: Mapping[str, Any]) -> "QArray":
+        """Undoes `to_parts`. It shares the arrays' memory, and checks that they fit."""
+        match description:
+            case {"format": format, "options": dict(options), "arrays": [*names]}:
+                if not isinstance(arrays, Mapping):
+                    raise TypeError(f"arrays must be a mapping, not {type(arrays).__name__}")
+                if arrays.keys() != {"data", *names}:
+                    raise ValueError(f"arrays has {list(arrays)}, not {['data', *names]}")
+            case _:
+                raise ValueError(f"description is {description!r}, which is not from to_parts")
+        with running_beside(as_array(arrays["data"], "data")):
+            values = rebuild(format=format, **arrays, **options)
+        values.model = empty_model(arrays["data"])
+        return wrap(values, cls)
 
     def __len__(self) -> int:
         if not self.shape:

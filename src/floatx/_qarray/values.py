@@ -85,6 +85,14 @@ class Values:
         stored = {"shape": self.shape, **scaling, "codebook": self.codebook}
         return {k: v for k, v in stored.items() if v is not None and v is not False} | options
 
+    def apart(self) -> tuple[dict[str, Array], dict[str, Any]]:
+        """`options`, as those that are arrays and those that JSON can hold."""
+        options = self.options()
+        if self.codebook:
+            options["codebook"] = self.codebook.levels
+        arrays = {name: option for name, option in options.items() if hasattr(option, "dtype")}
+        return arrays, {name: option for name, option in options.items() if name not in arrays}
+
     def operand(self, name: str) -> Array | None:
         """The scale, global scale, zero point or bias."""
         return self.parts.given.get(name) if self.parts else getattr(self.scales, name, None)

@@ -5,6 +5,9 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+from floatx._interop.arrays import as_array, empty_model, exposed, on_host
+from floatx._qarray.qarray import QArray, values_of, wrap
+
 from .contents import Contents, read_contents
 from .files.stored import Tensor
 
@@ -14,8 +17,12 @@ class Checkpoint(Mapping[str, Tensor]):
 
     __module__ = "floatx"
 
-    def __init__(self, contents: Contents) -> None:
-        self._contents = contents
+    _model: Any = None
+
+    def __init__(self, contents: Contents, like: Any = None) -> None:
+        self._contents, self._model = contents, empty_model(like)
+        for file in contents.files if self._model is not None else ():
+            file.copy_on_write()
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
@@ -25,7 +32,12 @@ class Checkpoint(Mapping[str, Tensor]):
         return dict(self._contents.metadata)
 
     def __getitem__(self, name: str) -> Tensor:
-        return self._contents.entries[name].build()
+        tensor = self._contents.entries[name].build()
+        if self._model is None:
+            return tensor
+        if isinstance(tensor, QArray):
+            return wrap(values_of(tensor).in_kind(self._model))
+        return exposed(self._model, tensor)
 
     def __contains__(self, name: object) -> bool:
         return name in self._contents.entries
@@ -43,7 +55,11 @@ class Checkpoint(Mapping[str, Tensor]):
 
 
 def load(
-    path: str | os.PathLike[str], *, raw: bool = False, allow_unscaled: bool = False
+    path: str | os.PathLike[str],
+    *,
+    raw: bool = False,
+    allow_unscaled: bool = False,
+    like: Any = None,
 ) -> Checkpoint:
     """Opens a checkpoint as a read-only mapping from names to tensors, with `.metadata`.
 
@@ -55,5 +71,9 @@ def load(
         path: A safetensors or GGUF file, a Hugging Face folder, or the id of a model on the Hub.
         raw: Give the tensors as stored, with scales apart from codes.
         allow_unscaled: Take 1 for the scale of an FP8 weight that ought to have one and has not.
+        like: An array on the host. If it is PyTorch's, so are the arrays and the QArrays' results.
+            They can then be written to, which changes this process's copy and never the file.
     """
-    return Checkpoint(read_contents(path, raw=raw, allow_unscaled=allow_unscaled))
+    if like is not None and not on_host(as_array(like, "like")):
+        raise ValueError("like is on a GPU, but a file is mapped on the host; move what is loaded")
+    return Checkpoint(read_contents(path, raw=raw, allow_unscaled=allow_unscaled), like)

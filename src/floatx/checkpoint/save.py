@@ -53,12 +53,7 @@ def save(
         if not isinstance(name, str):
             raise TypeError(f"a tensor's name must be a string, not {name!r}")
         if isinstance(tensor, QArray):
-            options = values_of(tensor).options()
-            if "codebook" in options:
-                options["codebook"] = options["codebook"].levels
-            arrays = {
-                key: options.pop(key) for key in list(options) if hasattr(options[key], "dtype")
-            }
+            arrays, options = values_of(tensor).apart()
             described[name] = {"format": tensor.format, "options": options, "arrays": list(arrays)}
             parts += [_part(f"{name}:{key}", array) for key, array in arrays.items()]
             tensor = tensor.data

@@ -5,6 +5,7 @@ import math
 import mmap
 import reprlib
 import stat
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -31,6 +32,9 @@ _DIVISORS = {"divide": "scale", "global_divide": "global_scale", "column_divide"
 _MOST_WIDENED_BYTES = 8 << 20
 """A model with larger scales takes much longer to convert than ml_dtypes does to load."""
 
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
+"""Without it, Linux refuses a writable mapping that is larger than memory."""
+
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = 200
 brief = _BRIEF.repr
@@ -39,6 +43,8 @@ brief = _BRIEF.repr
 
 class File:
     """A file and its read-only mapping, which is made anew after `unmap` or pickling."""
+
+    _is_private = False
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -56,9 +62,20 @@ class File:
         if memory is None:
             self.require_unchanged()
             with open(self._absolute, "rb") as file:
-                memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if self.size else b""
+                memory = self._map(file.fileno()) if self.size else b""
             self._memory = memory
         return memory
+
+    def _map(self, descriptor: int) -> mmap.mmap:
+        if self._is_private and sys.platform == "linux":
+            return mmap.mmap(descriptor, 0, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
+        access = mmap.ACCESS_COPY if self._is_private else mmap.ACCESS_READ
+        return mmap.mmap(descriptor, 0, access=access)
+
+    def copy_on_write(self) -> None:
+        """Makes later arrays writable, as PyTorch has no others. Writes never reach the file, and
+        `release` undoes them."""
+        self._is_private, self._memory = True, None
 
     def unmap(self) -> None:
         """Lets the mapping end with the last array that views it."""
