@@ -16,7 +16,6 @@ Rule: TypeAlias = str | Mapping[str, str]
 
 class Mix(NamedTuple):
     name: str
-    file_type: int
     base: str
     rules: Mapping[str, Rule]
     """By kind of tensor."""
@@ -31,8 +30,8 @@ class Mix(NamedTuple):
         return bool(formats & (starved | {"q2_k"} if self.name == "Q2_K_S" else starved))
 
 
-def _mix(name: str, file_type: int, base: str, **rules: Rule) -> tuple[str, Mix]:
-    return name, Mix(name, file_type, base, {"output": "q6_k"} | rules)
+def _mix(name: str, base: str, **rules: Rule) -> tuple[str, Mix]:
+    return name, Mix(name, base, {"output": "q6_k"} | rules)
 
 
 # fmt: off
@@ -46,40 +45,40 @@ _LOW_IQ3: dict[str, Rule] = dict(
     attn_output="iq3_s", token_embd="iq3_s", output="q5_k")
 
 MIXES = dict([
-    _mix("Q8_0",    7,  "q8_0",    output="q8_0"),
-    _mix("Q6_K",    18, "q6_k"),
-    _mix("Q5_K_M",  17, "q5_k",    **_MORE),
-    _mix("Q5_K_S",  16, "q5_k"),
-    _mix("Q5_1",    9,  "q5_1"),
-    _mix("Q5_0",    8,  "q5_0",    ffn_down={"first imatrix": "q5_1"}),
-    _mix("Q4_K_M",  15, "q4_k",    **_MORE),
-    _mix("Q4_K_S",  14, "q4_k",    attn_v={"first_4": "q5_k"}, ffn_down={"first": "q5_k"}),
-    _mix("Q4_1",    3,  "q4_1"),
-    _mix("Q4_0",    2,  "q4_0",    ffn_down={"first imatrix": "q4_1"}),
-    _mix("IQ4_NL",  25, "iq4_nl",  **_IQ4),
-    _mix("IQ4_XS",  30, "iq4_xs",  **_IQ4),
-    _mix("Q3_K_L",  13, "q3_k",    attn_v="q5_k", attn_output="q5_k", ffn_down="q5_k"),
-    _mix("Q3_K_M",  12, "q3_k",    attn_v={"first_2": "q5_k", "": "q4_k"}, attn_output="q4_k",
-                                   ffn_down={"very_first": "q5_k", "": "q4_k"}),
-    _mix("Q3_K_S",  11, "q3_k"),
-    _mix("Q2_K",    10, "q2_k",    attn_v={"gqa": "q4_k", "": "q3_k"}, attn_output="q3_k",
-                                   ffn_down="q3_k"),
-    _mix("Q2_K_S",  21, "q2_k",    attn_v={"gqa": "q4_k"}, ffn_down={"first": "q4_k"}),
-    _mix("IQ3_M",   27, "iq3_s",   attn_v="q4_k", attn_output="q4_k",
-                                   ffn_down={"first": "q4_k", "more 8_experts": "q4_k"}),
-    _mix("IQ3_S",   26, "iq3_s",   attn_v={"gqa": "q4_k"}),
-    _mix("IQ3_XS",  22, "iq3_s",   attn_v={"gqa": "q4_k"}, attn_q="iq3_xxs", attn_k="iq3_xxs",
-                                   ffn_gate={"middle": "iq3_xxs"}, ffn_up={"middle": "iq3_xxs"}),
-    _mix("IQ3_XXS", 23, "iq3_xxs", attn_v={"gqa": "q4_k", "bare": "iq3_s"}, attn_q="iq2_s",
-                                   attn_k="iq2_s", attn_output="iq3_s",
-                                   ffn_down={"first bare": "q4_k", "bare": "q3_k"},
-                                   token_embd="iq3_s", output="q5_k"),
-    _mix("IQ2_M",   29, "iq2_s",   **_LOW_IQ3),
-    _mix("IQ2_S",   28, "iq2_xs",  **_LOW_IQ3),
-    _mix("IQ2_XS",  20, "iq2_xs",  **_LOW),
-    _mix("IQ2_XXS", 19, "iq2_xxs", **_LOW),
-    _mix("IQ1_M",   31, "iq1_m",   **_LOW, attn_output="iq2_xxs"),
-    _mix("IQ1_S",   24, "iq1_s",   **_LOW, attn_output="iq2_xxs"),
+    _mix("Q8_0",    "q8_0",    output="q8_0"),
+    _mix("Q6_K",    "q6_k"),
+    _mix("Q5_K_M",  "q5_k",    **_MORE),
+    _mix("Q5_K_S",  "q5_k"),
+    _mix("Q5_1",    "q5_1"),
+    _mix("Q5_0",    "q5_0",    ffn_down={"first imatrix": "q5_1"}),
+    _mix("Q4_K_M",  "q4_k",    **_MORE),
+    _mix("Q4_K_S",  "q4_k",    attn_v={"first_4": "q5_k"}, ffn_down={"first": "q5_k"}),
+    _mix("Q4_1",    "q4_1"),
+    _mix("Q4_0",    "q4_0",    ffn_down={"first imatrix": "q4_1"}),
+    _mix("IQ4_NL",  "iq4_nl",  **_IQ4),
+    _mix("IQ4_XS",  "iq4_xs",  **_IQ4),
+    _mix("Q3_K_L",  "q3_k",    attn_v="q5_k", attn_output="q5_k", ffn_down="q5_k"),
+    _mix("Q3_K_M",  "q3_k",    attn_v={"first_2": "q5_k", "": "q4_k"}, attn_output="q4_k",
+                               ffn_down={"very_first": "q5_k", "": "q4_k"}),
+    _mix("Q3_K_S",  "q3_k"),
+    _mix("Q2_K",    "q2_k",    attn_v={"gqa": "q4_k", "": "q3_k"}, attn_output="q3_k",
+                               ffn_down="q3_k"),
+    _mix("Q2_K_S",  "q2_k",    attn_v={"gqa": "q4_k"}, ffn_down={"first": "q4_k"}),
+    _mix("IQ3_M",   "iq3_s",   attn_v="q4_k", attn_output="q4_k",
+                               ffn_down={"first": "q4_k", "more 8_experts": "q4_k"}),
+    _mix("IQ3_S",   "iq3_s",   attn_v={"gqa": "q4_k"}),
+    _mix("IQ3_XS",  "iq3_s",   attn_v={"gqa": "q4_k"}, attn_q="iq3_xxs", attn_k="iq3_xxs",
+                               ffn_gate={"middle": "iq3_xxs"}, ffn_up={"middle": "iq3_xxs"}),
+    _mix("IQ3_XXS", "iq3_xxs", attn_v={"gqa": "q4_k", "bare": "iq3_s"}, attn_q="iq2_s",
+                               attn_k="iq2_s", attn_output="iq3_s",
+                               ffn_down={"first bare": "q4_k", "bare": "q3_k"},
+                               token_embd="iq3_s", output="q5_k"),
+    _mix("IQ2_M",   "iq2_s",   **_LOW_IQ3),
+    _mix("IQ2_S",   "iq2_xs",  **_LOW_IQ3),
+    _mix("IQ2_XS",  "iq2_xs",  **_LOW),
+    _mix("IQ2_XXS", "iq2_xxs", **_LOW),
+    _mix("IQ1_M",   "iq1_m",   **_LOW, attn_output="iq2_xxs"),
+    _mix("IQ1_S",   "iq1_s",   **_LOW, attn_output="iq2_xxs"),
 ])
 # fmt: on
 

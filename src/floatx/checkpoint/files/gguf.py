@@ -16,6 +16,7 @@ from floatx._base.dtypes import OUTPUTS, item_bytes
 from floatx._base.errors import FormatError
 from floatx._registry.formats import BY_GGUF_TYPE
 
+from .llama_cpp import LABELS
 from .stored import MAX_RANK, Entry, File, Header, Stored, brief, is_shape
 
 MAGIC = b"GGUF"
@@ -46,12 +47,9 @@ _TYPE_IDS = {f.name: number for number, f in BY_GGUF_TYPE.items()} | {
     name: number for number, name in _INTEGER_TYPES.items()
 }
 # general.file_type, which is only a label. llama.cpp works one out for a file that has none.
-_FILE_TYPES = {
-    **{"float32": 0, "float16": 1, "bfloat16": 32, "q4_0": 2, "q4_1": 3, "q8_0": 7, "q5_0": 8},
-    **{"q5_1": 9, "q2_k": 10, "q3_k": 11, "q4_k": 14, "q5_k": 16, "q6_k": 18, "iq2_xxs": 19},
-    **{"iq2_xs": 20, "iq3_xxs": 23, "iq1_s": 24, "iq4_nl": 25, "iq3_s": 26, "iq2_s": 28},
-    **{"iq4_xs": 30, "iq1_m": 31},
-}
+_FILE_TYPES = {label: number for number, label in LABELS.items()}
+_LABEL_OF = {"float32": "F32", "float16": "F16", "bfloat16": "BF16"}
+_LABEL_OF |= {f"q{bits}_k": f"Q{bits}_K_S" for bits in (3, 4, 5)}
 _PART_NAME = re.compile(r"(.*)-\d{5}-of-\d{5}(\.gguf)", re.IGNORECASE | re.DOTALL)
 
 
@@ -157,17 +155,14 @@ def _stated_alignment(fields: Metadata) -> int:
     return size
 
 
-def relabelled(
-    fields: Metadata, file_type: str, number: int | None = None
-) -> dict[str, Field | Value]:
-    """The metadata of a model once it is in one file, and mostly of that type. A mix has a
-    `number` of its own."""
+def relabelled(fields: Metadata, file_type: str) -> dict[str, Field | Value]:
+    """The metadata of a model once it is in one file, and of that mix or mostly of that type."""
     is_dense = file_type in OUTPUTS
     stale = ("split.", "general.file_type", *(() if is_dense else ("quantize.imatrix.",)))
     values = {key: field for key, field in fields.items() if not key.startswith(stale)}
     if "general.alignment" in values:
         values["general.alignment"] = Value("u32", alignment(fields))
-    if (number := number or _FILE_TYPES.get(file_type)) is not None:
+    if (number := _FILE_TYPES.get(_LABEL_OF.get(file_type, file_type.upper()))) is not None:
         values["general.file_type"] = Value("u32", number)
     if not is_dense:
         values["general.quantization_version"] = Value("u32", QUANTIZATION_VERSION)

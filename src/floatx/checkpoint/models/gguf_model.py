@@ -60,7 +60,7 @@ class Amendments(NamedTuple):
 class Description(NamedTuple):
     """All that is known without the weights."""
 
-    blueprint: Blueprint
+    model: Blueprint
     fields: dict[str, Value]
     computed: dict[str, Array]
     notes: list[str]
@@ -112,9 +112,8 @@ def as_gguf(checkpoint: Contents, amendments: Amendments) -> GgufModel:
 def gguf_tensors(checkpoint: Contents) -> dict[str, Lazy]:
     """The weights of a Hugging Face model under GGUF's names and in its order of rows. It needs no
     tokenizer, minds no setting that llama.cpp lacks, and leaves out `rope_freqs` and its like."""
-    return tensors.to_gguf(_blueprint(checkpoint.source.folder, Amendments()), checkpoint.entries)[
-        0
-    ]
+    model = _blueprint(checkpoint.source.folder, Amendments())
+    return tensors.to_gguf(model, checkpoint.entries)[0]
 
 
 def _blueprint(folder: Path, amendments: Amendments) -> Blueprint:

@@ -45,7 +45,7 @@ def choose(request: Request, model: GgufModel, imatrix: Imatrix | None) -> Choic
     copied = {output.source.name for output in choices.outputs if isinstance(output, Copied)}
     kept = [model.stored[n] for n, weight in companions(model.stored).items() if weight in copied]
     choices.outputs += [Copied(entry, entry.format) for entry in kept]
-    choices.metadata = relabelled(model.fields, request.to, mix.file_type if mix else None)
+    choices.metadata = relabelled(model.fields, request.name)
     if imatrix:
         choices.metadata |= imatrix.fields
     elif mix and mix.needs_importance({output.format for output in choices.outputs}):
