@@ -127,6 +127,24 @@ def test_added_tokens_of_sentencepiece(model):
     assert found["notes"] == ("the tokens ['<beyond>'] have no embedding, and are left out",)
 
 
+@pytest.mark.parametrize("file", ["special_tokens_map.json", "tokenizer_config.json"])
+def test_special_tokens_as_older_transformers_saved_them(file, model):
+    (folder := model("llama")).joinpath("tokenizer.json").unlink()
+    dump(folder / "tokenizer_config.json", {"eos_token": "</s>"})
+    dump(folder / "added_tokens.json", {"[END]": 600, "[PAD]": 601, "[USER]": 602, "word": 603})
+    named = {"eos_token": {"content": "[END]"}, "pad_token": "[PAD]"}
+    dump(folder / file, named | {"additional_special_tokens": ["[USER]"]})
+    found = keys(folder)
+    assert (found["eos_token_id"], found["padding_token_id"]) == (600, 601)
+    assert found["token_type"][600:604] == [3, 3, 3, 4]
+
+
+def test_the_map_of_special_tokens_yields_to_a_newer_config(model):
+    wanted = keys(folder := model("llama"))
+    dump(folder / "special_tokens_map.json", {"eos_token": "<unk>"})
+    assert keys(folder) == wanted
+
+
 def test_ways_of_matching_that_llama_cpp_lacks_are_noted(model):
     folder = model("qwen2")
     edit_json(folder / "tokenizer.json", lambda t: t["added_tokens"][2].update(rstrip=True))
@@ -173,6 +191,9 @@ def test_chat_templates(model, out, tmp_path):
     ]
     fx.convert(folder, out), fx.convert(out, back := tmp_path / "back")
     assert json.loads((back / "tokenizer_config.json").read_text())["chat_template"] == listed
+    by_name = {one["name"]: one["template"] for one in listed}
+    edit_json(folder / "tokenizer_config.json", lambda c: c.update(chat_template=by_name))
+    assert keys(folder) == found
     (folder / "chat_template.jinja").write_text("ü {{ x }}\n", "utf-8")
     assert keys(folder)["chat_template"] == "ü {{ x }}\n"
 

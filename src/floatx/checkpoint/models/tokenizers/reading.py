@@ -15,9 +15,10 @@ from .vocabulary import ENDINGS, PHI3_KEEPS_SPACES, SPACE, Kind, Vocabulary
 
 OPTIONS = "tokenizer_config.json"
 _ADDED, _JINJA, _TEMPLATE_JSON = "added_tokens.json", "chat_template.jinja", "chat_template.json"
-_MORE_JINJA = "additional_chat_templates/*.jinja"
-FILES = (*pieces.FILES, OPTIONS, _ADDED, _JINJA, _TEMPLATE_JSON, _MORE_JINJA)
+_SPECIAL, _MORE_JINJA = "special_tokens_map.json", "additional_chat_templates/*.jinja"
+FILES = (*pieces.FILES, OPTIONS, _SPECIAL, _ADDED, _JINJA, _TEMPLATE_JSON, _MORE_JINJA)
 
+_ROLES = ("bos", "eos", "unk", "pad", "sep", "mask")
 _ADDED_SCORE = -1000.0
 _WAYS = ("lstrip", "rstrip", "single_word")
 # Publishers often leave these unmarked, and llama.cpp would then print them.
@@ -38,11 +39,14 @@ def read(
 ) -> tuple[Vocabulary, list[str]]:
     """It has one token for each row of the embeddings. With notes for the user."""
     tokenizer, options = read_if_there(folder / pieces.JSON), read_if_there(folder / OPTIONS)
+    if "added_tokens_decoder" not in options.values:  # as in transformers
+        options.values |= read_if_there(folder / _SPECIAL).values
     usual_class = {"gpt2": "GPT2Tokenizer"}.get(model.family.architecture, "")
     class_name = text(options, "tokenizer_class") or usual_class
     vocabulary = pieces.read(folder, tokenizer, class_name, model.n_tokens, pre)
     vocabulary.require_merges_of_tokens(folder)
     added = _added(folder, tokenizer, options)
+    added |= _declared_special(vocabulary, added, options)
     notes = _fit(vocabulary, added, model)
     added = {i: token for i, token in added.items() if i < model.n_tokens}
     _add(vocabulary, added)
@@ -75,6 +79,27 @@ def _added(folder: Path, tokenizer: Settings, options: Settings) -> dict[int, _A
         is_special = token.flag("special") or (i in added and added[i].is_special)
         added[i] = _Added(text(token, "content"), is_special, frozenset(filter(token.flag, _WAYS)))
     return {i: token for i, token in added.items() if token.content}
+
+
+def _declared_special(
+    vocabulary: Vocabulary, added: dict[int, _Added], options: Settings
+) -> dict[int, _Added]:
+    """A token that the options name is special, whether or not it is listed so elsewhere."""
+    named = [options.values.get(f"{role}_token") for role in _ROLES]
+    for key in ("additional_special_tokens", "extra_special_tokens"):
+        more = options.values.get(key)
+        named += more.values() if isinstance(more, dict) else more if isinstance(more, list) else ()
+    wanted = set(map(_content, named))
+    plain = {
+        i: _Added(t, True, frozenset()) for i, t in enumerate(vocabulary.tokens) if t in wanted
+    }
+    found = (plain | added).items()
+    return {i: token._replace(is_special=True) for i, token in found if token.content in wanted}
+
+
+def _content(token: object) -> str | None:
+    token = token.get("content") if isinstance(token, dict) else token
+    return token if isinstance(token, str) else None
 
 
 def _fit(vocabulary: Vocabulary, added: dict[int, _Added], model: Blueprint) -> list[str]:
@@ -120,10 +145,9 @@ def _match(vocabulary: Vocabulary, added: dict[int, _Added]) -> list[str]:
 
 
 def _give_roles(vocabulary: Vocabulary, options: Settings, config: Settings) -> None:
-    for role in ("bos", "eos", "unk", "pad", "sep", "mask"):
-        token = options.values.get(f"{role}_token")
-        token = token.get("content") if isinstance(token, dict) else token
-        if token in vocabulary.tokens:
+    for role in _ROLES:
+        token = _content(options.values.get(f"{role}_token"))
+        if token and token in vocabulary.tokens:
             vocabulary.ids[role] = vocabulary.tokens.index(token)
         elif ids := _ids(config, role, vocabulary):
             vocabulary.ids[role] = ids[0]
@@ -202,4 +226,7 @@ def templates(folder: Path, options: Settings) -> dict[str, str]:
     )
     if isinstance(holder.values.get("chat_template"), list):
         return {text(t, "name"): text(t, "template") for t in objects(holder, "chat_template")}
+    if isinstance(holder.values.get("chat_template"), dict):
+        named = holder.section("chat_template")
+        return {name: text(named, name) for name in named.values}
     return {"default": template} if (template := text(holder, "chat_template")) else {}
