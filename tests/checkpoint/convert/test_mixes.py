@@ -204,7 +204,8 @@ def test_no_resuming_with_another_mix(model, out):
         ("out.gguf", dict(mix="Q4_K_XL"), ValueError, "no mix 'Q4_K_XL', only Q8_0, Q6_K"),
         ("out.gguf", dict(mix=15), TypeError, "mix must be a name"),
         ("out.gguf", dict(mix="Q4_0", to="q8_0"), ValueError, "not both q8_0 and Q4_0"),
-        ("out.safetensors", dict(to="Q4_K_M"), ValueError, "Q4_K_M is written to a new .gguf"),
+        ("out.safetensors", dict(to="Q4_K_M"), ValueError, "Q4_K_M can be written only to"),
+        ("out.gguf", dict(mix="F16"), ValueError, "pass it as --to"),
     ],
 )
 def test_bad_requests(name, options, error, message, model):

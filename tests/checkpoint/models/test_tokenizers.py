@@ -167,6 +167,21 @@ def test_generation_stops_where_it_did(model, out, tmp_path):
     assert back.items() >= (sampling | {"eos_token_id": [eos, 7, 8], "do_sample": True}).items()
 
 
+def test_ids_that_the_user_gives_prevail(model, out, tmp_path):
+    dump((folder := model("qwen2")) / "generation_config.json", {"eos_token_id": 9})
+    found = keys(folder, config={"eos_token_id": [7, 8], "bos_token_id": 5})
+    assert [found.get(f"{role}_token_id") for role in ("bos", "eos", "eot", "eom")] == [
+        5,
+        7,
+        8,
+        None,
+    ]
+    with pytest.raises(fx.FormatError, match="eos_token_id is '<think>', where an id below"):
+        keys(folder, config={"eos_token_id": "<think>"})
+    fx.convert(folder, out), fx.convert(out, back := tmp_path / "back", config={"eos_token_id": 7})
+    assert json.loads((back / "generation_config.json").read_text())["eos_token_id"] == 7
+
+
 def test_a_frame_of_both_ends(model, out, tmp_path):
     folder = model("gpt-2")
     tokenizer = tokenizers.Tokenizer.from_file(path := str(folder / "tokenizer.json"))
@@ -249,7 +264,8 @@ def test_what_llama_cpp_would_split_otherwise(style, change, message, model, out
 def test_a_pre_tokenizer_that_the_user_names(model, out, tmp_path):
     folder = model("qwen2")
     edit_json(folder / "tokenizer.json", lambda t: step(t, 0)["pattern"].update(Regex=r"\w+"))
-    fx.convert(folder, out, pre_tokenizer="deepseek-llm")
+    assert "no pre-tokenizer 'lama3'" in keys(folder, pre_tokenizer="lama3")["notes"][0]
+    assert not fx.convert(folder, out, pre_tokenizer="deepseek-llm").notes
     assert fx.load(out).metadata["tokenizer.ggml.pre"] == "deepseek-llm"
     with pytest.raises(fx.FormatError, match="'deepseek-llm'.*--pre-tokenizer"):
         fx.convert(out, tmp_path / "back")

@@ -102,7 +102,10 @@ def find(name: Any) -> Mix:
         raise TypeError(f"mix must be a name such as 'Q4_K_M', not {name!r}")
     if mix := MIXES.get(_ALIASES.get(name.upper(), name.upper())):
         return mix
-    raise ValueError(f"there is no mix {name!r}, only {', '.join(MIXES)}")
+    raise ValueError(
+        f"there is no mix {name!r}, only {', '.join(MIXES)}. "
+        "For one type, such as f16, pass it as --to"
+    )
 
 
 def types(mix: Mix, model: GgufModel, matrices: list[str], has_imatrix: bool) -> dict[str, str]:

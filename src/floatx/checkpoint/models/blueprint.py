@@ -33,7 +33,7 @@ class Blueprint:
         spelled |= {self.spelled(key): config[key] for key in amended}
         if "sliding_window_pattern" in amended:
             spelled.pop("layer_types", None)
-        self.config = Settings(defaults | spelled, place)
+        self.config, self.amended = Settings(defaults | spelled, place), {*amended}
         self.nulls = {key for key, value in config.items() if value is None}
 
         self.n_layers = self.size("num_hidden_layers")

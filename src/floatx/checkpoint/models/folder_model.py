@@ -51,7 +51,8 @@ def as_folder(checkpoint: Contents, amendments: Amendments) -> FolderModel:
     else:
         files = writing.files(tokens, model.context, place)
         ids = {f"{role}_token_id": tokens.ids.get(role) for role in ("bos", "eos", "pad")}
-        files[GENERATION] = json_file(_generation(ids, tokens.endings(), fields, place))
+        given = {key: i for key, i in amendments.config.items() if key in ids}
+        files[GENERATION] = json_file(_generation(ids, tokens.endings(), fields, place) | given)
     return FolderModel(renamed, config | ids | dict(amendments.config), files, notes)
 
 

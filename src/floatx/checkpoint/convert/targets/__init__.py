@@ -79,14 +79,14 @@ def _check(request: Request, container: str, has_config: bool, has_imatrix: bool
         entry.require_readable()
         entry.require_sound("global_scale")  # one number; the others are read with their weights
     if request.mix and container != ".gguf":
-        raise ValueError(f"{request.name} is written to a new .gguf file")
+        raise ValueError(f"{request.name} can be written only to a new .gguf file")
     check_formats(request.formats, container, has_config, has_imatrix)
 
 
 def check_formats(formats: set[str], container: str, has_config: bool, has_imatrix: bool) -> None:
     for format in formats:
         if format in gguf.FORMATS and container != ".gguf":
-            raise ValueError(f"{format} is written to a new .gguf file")
+            raise ValueError(f"{format} can be written only to a new .gguf file")
         if format in hugging_face.FORMATS and not (container == "folder" and has_config):
             raise ValueError(
                 f"{format} is written from a folder with a config.json to a new folder"

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from floatx._base.errors import FormatError
+from floatx.checkpoint.files import llama_cpp
 from floatx.checkpoint.files.config import Settings
 from floatx.checkpoint.files.stored import brief, read_json
 from floatx.checkpoint.models.blueprint import Blueprint
@@ -51,12 +52,18 @@ def read(
     added = {i: token for i, token in added.items() if i < model.n_tokens}
     _add(vocabulary, added)
     notes += _match(vocabulary, added)
-    _give_roles(vocabulary, options, model.config)
+    _give_roles(vocabulary, options, model)
+    generation = model.config if "eos_token_id" in model.amended else generation
     notes += _frame(vocabulary, tokenizer, options) + _end(vocabulary, model.config, generation)
     if "clean_up_tokenization_spaces" in options.values:
         vocabulary.cleans_spaces = options.flag("clean_up_tokenization_spaces")
     vocabulary.templates = templates(folder, options)
     vocabulary.require_sound(folder)
+    if vocabulary.pre not in llama_cpp.PRE_TOKENIZERS:
+        notes.append(
+            f"llama.cpp ({llama_cpp.VERSION}) has no pre-tokenizer {brief(vocabulary.pre)}, and "
+            "will not load the file"
+        )
     return vocabulary, notes
 
 
@@ -144,13 +151,16 @@ def _match(vocabulary: Vocabulary, added: dict[int, _Added]) -> list[str]:
     ]
 
 
-def _give_roles(vocabulary: Vocabulary, options: Settings, config: Settings) -> None:
+def _give_roles(vocabulary: Vocabulary, options: Settings, model: Blueprint) -> None:
+    """The user's word comes first, then the tokenizer's, then the config's."""
     for role in _ROLES:
-        token = _content(options.values.get(f"{role}_token"))
-        if token and token in vocabulary.tokens:
+        token, key = _content(options.values.get(f"{role}_token")), f"{role}_token_id"
+        if token and token in vocabulary.tokens and key not in model.amended:
             vocabulary.ids[role] = vocabulary.tokens.index(token)
-        elif ids := _ids(config, role, vocabulary):
+        elif ids := _ids(model.config, role, vocabulary):
             vocabulary.ids[role] = ids[0]
+        elif key in model.amended and key in model.config.values:
+            raise model.config.error(key, f"where an id below {model.n_tokens} is expected")
 
 
 def _ids(config: Settings, role: str, vocabulary: Vocabulary) -> list[int]:
