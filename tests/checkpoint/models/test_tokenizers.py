@@ -156,7 +156,7 @@ def test_generation_stops_where_it_did(model, out, tmp_path):
     folder = model("qwen2")
     eos = keys(folder)["eos_token_id"]
     sampling = {"top_k": 20, "top_p": 0.95, "temperature": 0.6}
-    dump(folder / "generation_config.json", {"eos_token_id": [7, eos, 8, 9], **sampling})
+    dump(folder / "generation_config.json", {"eos_token_id": [7, eos, 8.0, 9], **sampling})
     found = keys(folder)
     assert [found[f"{role}_token_id"] for role in ("eos", "eot", "eom")] == [eos, 7, 8]
     assert found["notes"] == (
@@ -176,7 +176,9 @@ def test_ids_that_the_user_gives_prevail(model, out, tmp_path):
         8,
         None,
     ]
-    with pytest.raises(fx.FormatError, match="eos_token_id is '<think>', where an id below"):
+    with pytest.raises(fx.FormatError, match="eos_token_id is 9999, where an id below"):
+        keys(folder, config={"eos_token_id": 9999})
+    with pytest.raises(fx.FormatError, match="eos_token_id is '<think>', where 1 integer"):
         keys(folder, config={"eos_token_id": "<think>"})
     fx.convert(folder, out), fx.convert(out, back := tmp_path / "back", config={"eos_token_id": 7})
     assert json.loads((back / "generation_config.json").read_text())["eos_token_id"] == 7

@@ -165,9 +165,9 @@ def _give_roles(vocabulary: Vocabulary, options: Settings, model: Blueprint) -> 
 
 def _ids(config: Settings, role: str, vocabulary: Vocabulary) -> list[int]:
     """Configs have -1, and ids past the end, for a token that the model lacks."""
-    given = config.values.get(f"{role}_token_id")
-    ids = given if isinstance(given, list) else [given]
-    return [i for i in ids if type(i) is int and 0 <= i < len(vocabulary.tokens)]
+    given = config.values.get(key := f"{role}_token_id")
+    ids = config.integers(key, len(given) if isinstance(given, list) else 1) or ()
+    return [i for i in ids if 0 <= i < len(vocabulary.tokens)]
 
 
 def _frame(vocabulary: Vocabulary, tokenizer: Settings, options: Settings) -> list[str]:
