@@ -211,3 +211,10 @@ def test_no_resuming_with_another_mix(model, out):
 def test_bad_requests(name, options, error, message, model):
     with pytest.raises(error, match=message):
         fx.convert(model, model.with_name(name), **options)
+
+
+def test_importance_that_nothing_uses_is_not_recorded(model, out):
+    fx.convert(model, out, mix="Q4_K_M")
+    with pytest.warns(UserWarning, match="the importance is not used"):
+        fx.convert(out, again := out.with_stem("again"), mix="Q4_K_M", imatrix=imatrix_for(model))
+    assert fx.load(again).metadata == fx.load(out).metadata

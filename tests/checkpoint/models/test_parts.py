@@ -126,3 +126,12 @@ def test_sizes(tiny, tmp_path):
             in_bytes(size, "size")
     with pytest.raises(ValueError, match="is split by size"):
         fx.convert(tiny("gpt2"), tmp_path / "out", split_max_size=LIMIT)
+
+
+def test_keeping_every_matrix_splits_and_joins_a_file_as_it_is(tiny, out, tmp_path):
+    fx.convert(tiny("llama3"), out, mix="Q4_K_M")
+    keep = {"*": "keep"}
+    parts = fx.convert(out, tmp_path / "part.gguf", overrides=keep, split_max_size="50kB").files
+    assert len(parts) > 1
+    fx.convert(tmp_path / max(parts), whole := tmp_path / "whole.gguf", overrides=keep)
+    assert whole.read_bytes() == out.read_bytes()

@@ -155,13 +155,19 @@ def _stated_alignment(fields: Metadata) -> int:
     return size
 
 
-def relabelled(fields: Metadata, file_type: str) -> dict[str, Field | Value]:
-    """The metadata of a model once it is in one file, and of that mix or mostly of that type."""
-    is_dense = file_type in OUTPUTS
-    stale = ("split.", "general.file_type", *(() if is_dense else ("quantize.imatrix.",)))
-    values = {key: field for key, field in fields.items() if not key.startswith(stale)}
+def joined(fields: Metadata) -> dict[str, Field | Value]:
+    """The metadata of a model once it is in one file."""
+    values = {key: field for key, field in fields.items() if not key.startswith("split.")}
     if "general.alignment" in values:
         values["general.alignment"] = Value("u32", alignment(fields))
+    return values
+
+
+def relabelled(fields: Metadata, file_type: str) -> dict[str, Field | Value]:
+    """The same, once it is also of that mix or mostly of that type."""
+    is_dense = file_type in OUTPUTS
+    stale = ("general.file_type", *(() if is_dense else ("quantize.imatrix.",)))
+    values = {key: field for key, field in joined(fields).items() if not key.startswith(stale)}
     if (number := _FILE_TYPES.get(_LABEL_OF.get(file_type, file_type.upper()))) is not None:
         values["general.file_type"] = Value("u32", number)
     if not is_dense:

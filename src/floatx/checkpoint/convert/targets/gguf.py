@@ -10,7 +10,7 @@ from floatx.checkpoint.convert import mixes
 from floatx.checkpoint.convert.encoded import GgufBlocks
 from floatx.checkpoint.convert.estimates import Estimator
 from floatx.checkpoint.convert.tensors import Copied, OutputTensor, dense, in_dtype
-from floatx.checkpoint.files.gguf import relabelled
+from floatx.checkpoint.files.gguf import joined, relabelled
 from floatx.checkpoint.files.imatrix import Imatrix
 from floatx.checkpoint.files.llama_cpp import NAME_BYTES, RANK, TYPES
 from floatx.checkpoint.files.stored import brief
@@ -45,8 +45,14 @@ def choose(request: Request, model: GgufModel, imatrix: Imatrix | None) -> Choic
     copied = {output.source.name for output in choices.outputs if isinstance(output, Copied)}
     kept = [model.stored[n] for n, weight in companions(model.stored).items() if weight in copied]
     choices.outputs += [Copied(entry, entry.format) for entry in kept]
-    choices.metadata = relabelled(model.fields, request.name)
-    if imatrix:
+    is_copy = all(isinstance(output, Copied) for output in choices.outputs)
+    if is_copy and request.to in OUTPUTS and any(e.is_quantised for e in model.entries.values()):
+        choices.metadata = joined(model.fields)
+    else:
+        choices.metadata = relabelled(model.fields, request.name)
+    if imatrix and is_copy:
+        choices.warnings.append("every tensor has its type already, so the importance is not used")
+    elif imatrix:
         choices.metadata |= imatrix.fields
     elif mix and mix.needs_importance({output.format for output in choices.outputs}):
         choices.warnings.append(f"{mix.name} gives a poor model without an importance matrix")
