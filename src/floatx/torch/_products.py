@@ -12,6 +12,8 @@ from floatx._ops.linear.experts import check_experts
 from floatx._ops.linear.verb import linear
 from floatx._qarray.qarray import QArray, as_floats, on_device_of, values_of, wrap
 
+from ._threads import threads_for
+
 DTYPES = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
 
 _PANEL_VALUES = 4 << 20
@@ -49,7 +51,7 @@ def product(
         activations=activations,
         dtype=None if dtype == "float32" else dtype,
         experts=experts,
-        threads=torch.get_num_threads(),
+        threads=threads_for(x.numel() * q.shape[-2]),
     )
 
 
@@ -88,7 +90,7 @@ def _panels(q: QArray, like: Tensor) -> Iterator[tuple[slice, Tensor]]:
     for start in range(0, n_rows, step):
         span = slice(start, start + step)
         part = q if step >= n_rows else q[span]
-        yield span, dequantize(part, dtype=dtype, threads=torch.get_num_threads())
+        yield span, dequantize(part, dtype=dtype, threads=threads_for(math.prod(part.shape)))
 
 
 @on_device_of("q")
