@@ -38,7 +38,7 @@ def models() -> dict[str, Any]:
         for dtype in ("float32", "bfloat16")
     }
     with torch.inference_mode():
-        ids = tokens(16)
+        ids = tokens(128)
         expected = dense(ids).logits.float().log_softmax(-1)
         for model in packed.values():
             found = model(ids).logits.float().log_softmax(-1)
@@ -47,7 +47,8 @@ def models() -> dict[str, Any]:
 
 
 def tokens(n: int) -> torch.Tensor:
-    return torch.randint(100, 20_000, (1, n), generator=torch.Generator().manual_seed(0))
+    text = (Path(__file__).parents[1] / "LICENSE").read_text("utf-8")
+    return fxt.load_tokenizer(MODEL)(text, return_tensors="pt").input_ids[:, :n]
 
 
 def against_bfloat16(
@@ -56,7 +57,7 @@ def against_bfloat16(
     contenders = {name: functools.partial(run, model) for name, model in models().items()}
     torch.set_num_threads(threads)
     with torch.inference_mode():
-        speeds = {name: n_tokens / t for name, t in seconds(contenders, rounds=5).items()}
+        speeds = {name: n_tokens / t for name, t in seconds(contenders, rounds=3).items()}
     dense = speeds.pop("bfloat16")
     for name, speed in speeds.items():
         title = f"{case}, {name}, {threads} thread{'s' * (threads > 1)}"
