@@ -102,7 +102,7 @@ def _experts(
         is_dense = not any(isinstance(tensors[match.string], QArray) for match in matches)
         if is_dense and all(match["number"] or match.string == name for match in matches):
             continue
-        is_turned = module.is_transposed and any(match["suffix"] for match in matches)
+        is_turned = module.is_transposed and any(m["suffix"] or m["number"] for m in matches)
         pieces = {role: _matrices(roles[role], tensors, place) for role in sorted(roles)}
         if tuple(pieces) != (name.rpartition(".")[2],):
             is_pair = tuple(pieces) == HALVES and len(set(map(_shape, pieces.values()))) == 1

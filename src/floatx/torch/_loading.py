@@ -22,6 +22,7 @@ from floatx._base.errors import FormatError
 from floatx._ops.linear.product import allows_int8
 from floatx.checkpoint.contents import read_contents
 from floatx.checkpoint.files.config import Settings
+from floatx.checkpoint.files.source import fetch
 from floatx.checkpoint.files.stored import brief
 from floatx.checkpoint.models import Amendments, as_folder
 
@@ -83,11 +84,11 @@ def load_tokenizer(path: str | os.PathLike[str]) -> Any:
     """The transformers tokenizer that goes with `load_model(path)`."""
     from transformers import AutoTokenizer
 
-    if not (Path(path).is_file() or Path(path).suffix.lower() == ".gguf"):
-        return AutoTokenizer.from_pretrained(path)
-    contents = read_contents(path, as_model=True)
-    if not contents.is_gguf:
-        return AutoTokenizer.from_pretrained(contents.source.folder)
+    found = fetch(path)
+    contents = read_contents(found, as_model=True) if found.is_file() else None
+    if not (contents and contents.is_gguf):
+        folder = found.parent if contents else found
+        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     if not (files := as_folder(contents, Amendments()).files):
         raise FormatError(f"{path} has no tokenizer")
     with tempfile.TemporaryDirectory() as folder:

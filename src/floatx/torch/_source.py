@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -53,7 +54,9 @@ def read_source(path: str | os.PathLike[str]) -> Source:
 
 
 def _from_gguf(contents: Contents) -> Source:
-    entries, config, files, _ = as_folder(contents, Amendments())
+    entries, config, files, notes = as_folder(contents, Amendments())
+    for note in notes:
+        warnings.warn(f"{contents.files[0].path}: {note}", stacklevel=4)
     generation = json.loads(files[GENERATION]) if GENERATION in files else None
     return Source(str(contents.files[0].path), config, generation, _undone(entries), True, True)
 
