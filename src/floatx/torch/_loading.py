@@ -87,8 +87,8 @@ def load_tokenizer(path: str | os.PathLike[str]) -> Any:
     found = fetch(path)
     contents = read_contents(found, as_model=True) if found.is_file() else None
     if not (contents and contents.is_gguf):
-        folder = found.parent if contents else found
-        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        home = found.parent if contents else found
+        return AutoTokenizer.from_pretrained(home, trust_remote_code=False)
     if not (files := as_folder(contents, Amendments()).files):
         raise FormatError(f"{path} has no tokenizer")
     with tempfile.TemporaryDirectory() as folder:
