@@ -197,6 +197,13 @@ def test_a_frame_of_both_ends(model, out, tmp_path):
     assert ids(folder, "a b") == ids(tmp_path / "back", "a b") == llama_cpp.ids(out, "a b")
 
 
+def test_a_frame_that_the_two_files_dispute_is_noted(model):
+    folder = model("qwen2")
+    edit_json(folder / "tokenizer_config.json", lambda c: c.update(add_bos_token=True))
+    (note,) = (found := keys(folder))["notes"]
+    assert "add_bos_token in tokenizer_config.json" in note and not found["add_bos_token"]
+
+
 def test_chat_templates(model, out, tmp_path):
     folder = model("qwen2")
     assert keys(folder)["chat_template"] == TEMPLATE

@@ -196,6 +196,8 @@ def _frame(vocabulary: Vocabulary, tokenizer: Settings, options: Settings) -> li
                 f"{tokenizer.place}: the post_processor adds {brief(tokens)} at one end of a text, "
                 "where llama.cpp can add one token of the vocabulary"
             )
+        if options.flag(key := f"add_{role}_token", bool(tokens)) != bool(tokens):
+            notes.append(f"{key} in {OPTIONS} is at odds with {pieces.JSON}, which prevails")
         for i in map(vocabulary.tokens.index, tokens):
             if vocabulary.ids.get(role, i) != i:
                 notes.append(f"{role.upper()} is {brief(tokens[0])}, which the tokenizer adds")
