@@ -75,7 +75,8 @@ def test_metaspace(scheme, has_key, model):
     edit_json(
         folder / "tokenizer.json", lambda t: t.update(normalizer=None, pre_tokenizer=metaspace)
     )
-    assert ("add_space_prefix" in keys(folder)) == has_key
+    assert ("add_space_prefix" in (found := keys(folder))) == has_key
+    assert ("a space after each special token" in "".join(found["notes"])) == (scheme == "first")
 
 
 def test_a_vocabulary_that_was_extended_in_the_json_alone(model):
@@ -149,7 +150,18 @@ def test_ways_of_matching_that_llama_cpp_lacks_are_noted(model):
     folder = model("qwen2")
     edit_json(folder / "tokenizer.json", lambda t: t["added_tokens"][2].update(rstrip=True))
     (note,) = (found := keys(folder))["notes"]
-    assert "ignores the rstrip of ['<think>']" in note and "Phi" not in found["name"]
+    assert "ignores rstrip on ['<think>']" in note and "Phi" not in found["name"]
+
+
+@pytest.mark.parametrize("style", ["llama", "gemma"])
+def test_a_normalised_token_is_noted_just_where_its_ids_differ(style, model, out):
+    tokenizer = tokenizers.Tokenizer.from_file(
+        path := str((folder := model(style)) / "tokenizer.json")
+    )
+    tokenizer.add_tokens(["COVID-19"]), tokenizer.save(path)
+    is_noted = "ignores normalized on ['COVID-19']" in "".join(fx.convert(folder, out).notes)
+    assert is_noted == (style == "llama")
+    assert is_noted == (llama_cpp.ids(out, "a COVID-19 b") != ids(folder, "a COVID-19 b"))
 
 
 def test_generation_stops_where_it_did(model, out, tmp_path):

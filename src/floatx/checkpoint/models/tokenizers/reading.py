@@ -21,7 +21,7 @@ FILES = (*pieces.FILES, OPTIONS, _SPECIAL, _ADDED, _JINJA, _TEMPLATE_JSON, _MORE
 
 _ROLES = ("bos", "eos", "unk", "pad", "sep", "mask")
 _ADDED_SCORE = -1000.0
-_WAYS = ("lstrip", "rstrip", "single_word")
+_WAYS = ("lstrip", "rstrip", "single_word", "normalized")
 # Publishers often leave these unmarked, and llama.cpp would then print them.
 _LOOKS_SPECIAL = re.compile(
     r"<\|.*\|>|<\uff5c.*\uff5c>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@\]", re.DOTALL
@@ -51,7 +51,7 @@ def read(
     notes = _fit(vocabulary, added, model)
     added = {i: token for i, token in added.items() if i < model.n_tokens}
     _add(vocabulary, added)
-    notes += _match(vocabulary, added)
+    notes += _match(vocabulary, added) + _spacing(tokenizer)
     _give_roles(vocabulary, options, model)
     generation = model.config if "eos_token_id" in model.amended else generation
     notes += _frame(vocabulary, tokenizer, options) + _end(vocabulary, model.config, generation)
@@ -79,12 +79,15 @@ def _added(folder: Path, tokenizer: Settings, options: Settings) -> dict[int, _A
     for key in decoder.values:
         number = int(key) if key.isdecimal() else key
         found.append(Settings(decoder.section(key).values | {"id": number}, options.place))
+    # A token that is normalised gets the space that a text does, and takes one from before it.
+    normalisers = [step.word("type") for step in splitting.steps(tokenizer, "normalizer")]
+    ways = [way for way in _WAYS if way != "normalized" or "prepend" in normalisers]
     added: dict[int, _Added] = {}
     for token in found + objects(tokenizer, "added_tokens"):
         if (i := token.integer("id")) is None or i < 0:
             raise token.error("id", "where the id of an added token is expected")
         is_special = token.flag("special") or (i in added and added[i].is_special)
-        added[i] = _Added(text(token, "content"), is_special, frozenset(filter(token.flag, _WAYS)))
+        added[i] = _Added(text(token, "content"), is_special, frozenset(filter(token.flag, ways)))
     return {i: token for i, token in added.items() if token.content}
 
 
@@ -146,9 +149,15 @@ def _match(vocabulary: Vocabulary, added: dict[int, _Added]) -> list[str]:
     if not (lost := [token for token, way in ways.items() if way]):
         return []
     names = " and ".join(name for name in _WAYS if any(name in way for way in ways.values()))
-    return [
-        f"llama.cpp ignores the {names} of {brief(lost)}, so text beside them may get other ids"
-    ]
+    return [f"llama.cpp ignores {names} on {brief(lost)}, so text beside them may get other ids"]
+
+
+def _spacing(tokenizer: Settings) -> list[str]:
+    if all(
+        s.word("prepend_scheme") != "first" for s in splitting.steps(tokenizer, "pre_tokenizer")
+    ):
+        return []
+    return ["llama.cpp puts a space after each special token, where this tokenizer puts none"]
 
 
 def _give_roles(vocabulary: Vocabulary, options: Settings, model: Blueprint) -> None:
