@@ -11,6 +11,7 @@
 
 #include "activations.h"
 #include "simd/dot_chains.h"
+#include "simd/dot_groups.h"
 #include "simd/transpose.h"
 #include "tiles/panel.h"
 
@@ -56,23 +57,43 @@ FX_INLINE bool has_halves(const fx_tensor *t) {
 
 /* ---- x ---- */
 
+typedef fx_int8_block x_blocks[X_ROWS];
+
+/* The sum of each group's codes, in a tile. */
+FX_INLINE void sum_groups(const int8_t *codes, int32_t sums[FX_GROUPS]) {
+    const vu32 one = splat_u32(0x01010101), ones[4] = {one, one, one, one};
+    FOR_VECTORS(g, FX_GROUPS) {
+        int32_t unordered[FX_LANES];
+        store_u32(unordered, (vu32)dot_groups(ones, codes + FX_GROUP * g));
+        FX_UNROLL
+        for (int l = 0; l < FX_LANES; l++) sums[g + l % 4 * (FX_LANES / 4) + l / 4] = unordered[l];
+    }
+}
+
 void FX_DOT_KERNEL(fx_lay_out_int8_blocks)(void *context, int64_t row) {
     const fx_linear_job *job = context;
     const bool halves = has_halves(job->weights), exists = row < job->n_x_rows;
     fx_reader reader;
     if (exists) fx_open_x_row(&reader, job, row);
     _Alignas(FX_LINE) float values[FX_TILE] = {0};
+    _Alignas(FX_LINE) int8_t codes[FX_TILE] = {0};
     for (int64_t t = 0; t < job->tiles_per_row; t++) {
+        const int n_blocks = (int)FX_MIN(FX_CEIL_DIV(job->x->cols, FX_BLOCK) - t * BLOCKS, BLOCKS);
+        float scales[BLOCKS];
+        int32_t sums[FX_GROUPS];
         if (exists) fx_read_padded(&reader, values);
-        for (int b = 0; b < BLOCKS; b++) {
-            fx_int8_block *x = &fx_int8_blocks(job, t, row / X_ROWS)[b][row % X_ROWS];
-            x->scale = fx_round_block(values + FX_BLOCK * b, x->codes);
-            int sums[2] = {0};
-            for (int h = 0; h < 2; h++)
-                for (int i = 0; i < FX_GROUP; i++) sums[h] += x->codes[FX_GROUP * h + i];
-            if (!halves) sums[0] += sums[1];
-            for (int h = 0; h < 2; h++)
-                x->sum[h] = (float)sums[h] * x->scale, x->excess[h] = -FX_RAISE * sums[h];
+        for (int b = 0; b < n_blocks; b++)
+            scales[b] = fx_round_block(values + FX_BLOCK * b, codes + FX_BLOCK * b);
+        sum_groups(codes, sums);
+        x_blocks *blocks = fx_int8_blocks(job, t, row / X_ROWS);
+        for (int b = 0; b < n_blocks; b++) {
+            fx_int8_block *x = &blocks[b][row % X_ROWS];
+            memcpy(x->codes, codes + FX_BLOCK * b, FX_BLOCK);
+            x->scale = scales[b];
+            for (int h = 0; h < 2; h++) {
+                const int32_t sum = sums[2 * b + h] + (halves || h ? 0 : sums[2 * b + 1]);
+                x->sum[h] = (float)sum * scales[b], x->excess[h] = -FX_RAISE * sum;
+            }
         }
     }
 }
@@ -138,8 +159,6 @@ static void finish_tile(turned_tile *tile, int n_blocks, bool is_signed, bool ha
 }
 
 /* ---- Products ---- */
-
-typedef fx_int8_block x_blocks[X_ROWS];
 
 /* The exact products of n quads of a block, from `first` on. `half` names their excess. */
 FX_INLINE void dot_block(const vu32 (*levels)[VECTORS], const x_blocks x, int first, int n,
