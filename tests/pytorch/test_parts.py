@@ -30,6 +30,8 @@ def test_parts_that_do_not_fit():
         fx.QArray.from_parts({"data": arrays["data"]}, description)
     with pytest.raises(ValueError, match="scale"):
         fx.QArray.from_parts(arrays | {"scale": arrays["scale"][:3]}, description)
+    with pytest.raises(TypeError, match="'scale'.* not None"):
+        fx.QArray.from_parts(arrays | {"scale": None}, description)
     with pytest.raises(ValueError, match="not from to_parts"):
         fx.QArray.from_parts(arrays, {"format": "int8"})
 

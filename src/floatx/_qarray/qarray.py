@@ -193,6 +193,8 @@ class QArray:
                     raise ValueError(f"arrays has {list(arrays)}, not {['data', *names]}")
             case _:
                 raise ValueError(f"description is {description!r}, which is not from to_parts")
+        if absent := [name for name, array in arrays.items() if array is None]:
+            raise TypeError(f"arrays[{absent[0]!r}] must be an array, not None")
         with running_beside(as_array(arrays["data"], "data")):
             values = rebuild(format=format, **arrays, **options)
         values.model = empty_model(arrays["data"])
