@@ -152,6 +152,31 @@ def test_the_state_of_another_format_of_the_same_size_is_refused():
     assert torch.equal(layer.weight, before)
 
 
+def test_a_state_that_is_partial_or_cast_is_refused():
+    layer = fxt.Linear(packed("int8", block=32))
+    before, state = layer.weight.clone(), fxt.Linear(packed("int8", block=32)).state_dict()
+    for key in state:
+        with pytest.raises(RuntimeError, match=f"{key} is missing"):
+            layer.load_state_dict({k: v for k, v in state.items() if k != key}, strict=False)
+        with pytest.raises(RuntimeError, match=f"{key} is torch.float16"):
+            layer.load_state_dict(state | {key: state[key].half()})
+    layer.load_state_dict({}, strict=False)
+    assert torch.equal(layer.weight, before)
+
+
+def test_a_state_can_be_assigned_to_a_layer_on_the_meta_device():
+    layer = fxt.Linear(packed())
+    blank = copy.deepcopy(layer).to("meta")
+    blank.load_state_dict(layer.state_dict(), assign=True)
+    assert blank.weight.is_cpu and torch.equal(blank.weight, layer.weight)
+
+
+def test_the_weight_leaves_pytorch_decoded():
+    weight, dense = fxt.Linear(q := packed()).weight.detach().cpu(), np.asarray(q)
+    for values in (weight.numpy(), np.asarray(weight), weight.tolist(), copy.deepcopy(weight)):
+        assert np.array_equal(values, dense)
+
+
 def test_a_layer_that_is_dropped_frees_its_weights():
     data = packed().data.numpy().copy()
     layer, alive = fxt.Linear(fx.QArray(data, "q4_0")), weakref.ref(data)

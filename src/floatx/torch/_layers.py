@@ -69,6 +69,8 @@ class Linear(_Layer, nn.Linear):
         activations: str = "float32",
         dtype: torch.dtype | None = None,
     ) -> None:
+        if not (bias is None or hasattr(bias, "dtype")):
+            raise TypeError(f"bias must be a tensor, an array or None, not {type(bias).__name__}")
         if not (bias is None or isinstance(bias, nn.Parameter)):
             bias = nn.Parameter(as_tensor(bias).to(dtype))
         super().__init__(weight, dtype or (None if bias is None else bias.dtype))

@@ -69,12 +69,26 @@ class Packed(nn.Module):
         return super()._apply(keeping_bits, recurse)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        errors, given = rest[-1], state_dict.get(f"{prefix}description")
-        if given is not None and (text := bytes(given.tolist())) != self.text.encode():
-            errors.append(f"{prefix}data is {text.decode(errors='replace')}, not {self.text}")
+        if misfit := self._misfit(state_dict, prefix):
+            rest[-1].append(misfit)
             return
         super()._load_from_state_dict(state_dict, prefix, *rest)
+        self.like = self.data.new_empty(0, dtype=self.like.dtype)  # `assign` may change the device
         forget(self.data)
+
+    def _misfit(self, state_dict: dict[str, Any], prefix: str) -> str | None:
+        """The buffers mean something only together, and only bit for bit."""
+        own = {prefix + name: self._buffers[name] for name in ("description", *self.names)}
+        if own.keys().isdisjoint(state_dict):
+            return None
+        for key, buffer in own.items():
+            if (given := state_dict.get(key)) is None:
+                return f"{key} is missing, and packed weights are loaded whole"
+            if given.dtype != buffer.dtype:
+                return f"{key} is {given.dtype}, not {buffer.dtype}: packed weights cannot be cast"
+            if buffer is self.description and (text := bytes(given.tolist())) != self.text.encode():
+                return f"{prefix}data is {text.decode(errors='replace')}, not {self.text}"
+        return None
 
 
 def _is_watched(x: Tensor, bias: Tensor | None) -> bool:

@@ -10,6 +10,8 @@ from ._packed import Packed
 
 _ALIASES = (torch.ops.aten.detach.default, torch.ops.aten.alias.default)
 _WRITERS = (Tensor.__setitem__, Tensor.data.__set__)
+_READERS = (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__deepcopy__)
+"""They go for the memory without asking the dispatcher."""
 
 
 class Weight(Tensor):
@@ -34,6 +36,8 @@ class Weight(Tensor):
     ) -> Any:
         if function in _WRITERS and isinstance(args[0], cls):
             raise read_only()
+        if function in _READERS:
+            args = (args[0].packed.decoded(), *args[1:])
         with torch._C.DisableTorchFunctionSubclass():
             return function(*args, **kwargs or {})
 
