@@ -147,3 +147,35 @@ def test_peft(tiny):
     for is_safe in (False, True):
         with pytest.raises(TypeError, match="to merge an adapter"):
             ours.merge_adapter(safe_merge=is_safe)
+
+
+@pytest.mark.filterwarnings("ignore:.*tie_word_embeddings")
+def test_adapters_stay_trainable(tiny):
+    peft = pytest.importorskip("peft")
+    config = peft.LoraConfig(r=32, target_modules=["q_proj"], modules_to_save=["lm_head"])
+    model = peft.get_peft_model(dense_model("smollm", tiny), config)
+    n_trained, n_all = model.get_nb_trainable_parameters()
+    with pytest.warns(UserWarning, match="it is an adapter's"):
+        fxt.quantize_(model, "q8_0")
+    assert model.get_nb_trainable_parameters()[0] == n_trained
+    assert model.get_nb_trainable_parameters()[1] < n_all
+
+
+def test_transformers_does_not_take_saved_codes_for_weights(tiny, tmp_path):
+    model, ids = fxt.quantize_(dense_model("smollm", tiny), "int8"), torch.randint(64, (1, 5))
+    (tmp_path / "quantize_config.json").write_text('{"quant_method": "of an earlier model"}')
+    model.save_pretrained(tmp_path)
+    assert not hasattr(model.config, "quantization_config")
+    with pytest.raises(ValueError, match="quant_method"):
+        type(model).from_pretrained(tmp_path)
+    fx.convert(tmp_path, dense := tmp_path.with_suffix(".dense"), to="float32")
+    for twin in (fxt.load_model(tmp_path), type(model).from_pretrained(dense)):
+        assert_close(twin(ids).logits, model(ids).logits, atol=1e-4, rtol=1e-4)
+
+
+def test_saving_a_model_that_does_not_know_of_its_packed_part(tiny, tmp_path):
+    model = dense_model("smollm", tiny)
+    fxt.quantize_(model.model.layers, "q8_0")
+    model.save_pretrained(tmp_path)
+    with pytest.raises(fx.FormatError, match="on the whole model"):
+        fxt.load_model(tmp_path)

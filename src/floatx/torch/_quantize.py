@@ -45,11 +45,13 @@ def quantize_(
     allows_int8(activations)
     found, default = sites(model), _encodable(format)
     overridden = _overridden(found, {} if overrides is None else overrides)
-    encoded, dense = [], []
+    encoded, dense, adapters = [], [], _adapters(model)
     for site in found:
         if (chosen := overridden.get(site.name, default)) is None:
             continue
-        if reason := site.obstacle or _misfit(site, chosen):
+        if site.name.startswith(adapters):
+            dense.append((site.name, "it is an adapter's, and has to be trained or saved"))
+        elif reason := site.obstacle or _misfit(site, chosen):
             dense.append((site.name, reason))
         elif not (site.uses[0].path or site.is_experts):
             raise ValueError("a lone layer cannot be replaced in place; put it in a Sequential")
@@ -81,6 +83,15 @@ def _overridden(found: list[Site], overrides: Mapping[str, Any]) -> dict[str, Tr
             raise ValueError(f"the pattern {pattern!r} matches no weight's whole name{example}")
         chosen = dict.fromkeys(names, traits) | chosen
     return chosen
+
+
+def _adapters(model: nn.Module) -> tuple[str, ...]:
+    """How the names of PEFT's own weights begin."""
+    return tuple(
+        f"{path}.{name}.".removeprefix(".")
+        for path, module in model.named_modules()
+        for name in getattr(module, "adapter_layer_names", ())
+    )
 
 
 def _misfit(site: Site, format: Traits) -> str | None:

@@ -6,12 +6,15 @@ file describes its own tensors.
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
+from floatx.checkpoint.files.config import SAVED_SECTION
 from floatx.checkpoint.save import save
 
 from ._experts import Projection
@@ -47,7 +50,22 @@ def _save_pretrained(
     if is_main_process:
         save(folder / _WEIGHTS, tensors)
         (folder / f"{_WEIGHTS}.index.json").unlink(missing_ok=True)
-    original(state_dict={}, **options)  # writes the configs, and removes older shards
+    with _marked(model.config):
+        original(state_dict={}, **options)  # writes the configs, and removes older shards
+
+
+@contextmanager
+def _marked(config: Any) -> Iterator[None]:
+    """transformers would take 8-bit codes for the weights. It passes over a `quant_method` that it
+    does not know, but refuses a section that has none."""
+    before = getattr(config, "quantization_config", None)
+    config.quantization_config = dict(SAVED_SECTION)
+    try:
+        yield
+    finally:
+        config.quantization_config = before
+        if before is None:
+            del config.quantization_config
 
 
 def _tensors(model: nn.Module, state_dict: dict[str, Any] | None) -> dict[str, Any]:

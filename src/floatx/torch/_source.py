@@ -43,6 +43,11 @@ def read_source(path: str | os.PathLike[str]) -> Source:
     folder, entries = contents.source.folder, contents.entries
     if contents.config is None:
         raise FormatError(f"{folder} has no {CONFIG}, so it is no model of transformers")
+    if any(name.endswith(".packed.description") for name in entries):
+        raise FormatError(
+            f"{folder} holds the state dict of packed layers, which only load_state_dict takes; "
+            "to save for load_model, call quantize_ on the whole model and not on a part"
+        )
     return Source(
         str(folder),
         converted(contents.config, None),

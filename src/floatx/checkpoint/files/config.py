@@ -15,6 +15,8 @@ _MODELOPT, _GPTQ, _AWQ = "hf_quant_config.json", "quantize_config.json", "quant_
 _AUTO_ROUND = "quantization_config.json"
 QUANTISATION_FILES = (_MODELOPT, _GPTQ, _AWQ, _AUTO_ROUND)
 MISTRAL = "params.json"
+SAVED_SECTION = {"open_with": "floatx.torch.load_model"}
+"""The `quantization_config` of a folder whose tensors describe themselves."""
 _SECTIONS = ("quantization_config", "compression_config")
 _MLX = "quantization"
 _REARRANGING = re.compile(
@@ -102,6 +104,8 @@ def read_config(folder: Path) -> dict[str, Any] | None:
 def quantisation(folder: Path, config: dict[str, Any] | None) -> Settings:
     """The config's section on quantisation, with its gaps filled from the side files."""
     top = Settings(config or {}, folder / CONFIG)
+    if top.values.get(_SECTIONS[0]) == SAVED_SECTION:  # any side files are an earlier model's
+        return Settings({}, top.place)
     found = [level.section(key) for key in _SECTIONS for level in (top, top.section("text_config"))]
     # MLX may leave the section of the model that it started from.
     found = [part.section(_MLX) for part in _levels(top) if _is_mlx(part.values)] + found
