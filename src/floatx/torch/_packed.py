@@ -18,6 +18,8 @@ class Packed(nn.Module):
     """Its buffers are the QArray's parts, and a `description` without which a state dict could be
     taken for that of another format of the same size."""
 
+    like: Tensor
+
     def __init__(self, q: QArray, dtype: torch.dtype) -> None:
         super().__init__()
         parts, self.text = taken_apart(q)
