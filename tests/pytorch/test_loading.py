@@ -149,3 +149,13 @@ def test_a_config_that_does_not_fit(changes, message, tmp_path):
         path.unlink()
     with pytest.raises(fx.FormatError, match=message):
         fxt.load_model(path.parent)
+
+
+def test_converting_saved_experts_that_transformers_would_not_find(tiny, tmp_path):
+    fx.convert(tiny("mixtral"), tmp_path / "a.gguf", to="q8_0")
+    model = fxt.load_model(tmp_path / "a.gguf")
+    model.save_pretrained(tmp_path / "saved")
+    with pytest.warns(UserWarning, match="gate and up stay two stacks"):
+        fx.convert(tmp_path / "saved", tmp_path / "dense", to="float32")
+    logits = fxt.load_model(tmp_path / "dense")(IDS).logits
+    torch.testing.assert_close(logits, model(IDS).logits, atol=1e-4, rtol=1e-4)

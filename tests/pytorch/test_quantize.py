@@ -54,6 +54,8 @@ def test_logits_gradients_and_saving(kind, tiny, tmp_path):
     model.save_pretrained(tmp_path, max_shard_size="10KB")
     for other in (fxt.load_model(tmp_path), copy.deepcopy(model)):
         assert torch.equal(other(ids).logits, ours.logits)
+    fx.convert(tmp_path, dense := tmp_path.with_suffix(".dense"), to="float32")
+    assert_close(type(twin).from_pretrained(dense).state_dict(), twin.state_dict(), atol=0, rtol=0)
 
 
 def test_experts_that_are_partly_kept(tiny):
@@ -168,9 +170,7 @@ def test_transformers_does_not_take_saved_codes_for_weights(tiny, tmp_path):
     assert not hasattr(model.config, "quantization_config")
     with pytest.raises(ValueError, match="quant_method"):
         type(model).from_pretrained(tmp_path)
-    fx.convert(tmp_path, dense := tmp_path.with_suffix(".dense"), to="float32")
-    for twin in (fxt.load_model(tmp_path), type(model).from_pretrained(dense)):
-        assert_close(twin(ids).logits, model(ids).logits, atol=1e-4, rtol=1e-4)
+    assert torch.equal(fxt.load_model(tmp_path)(ids).logits, model(ids).logits)
 
 
 def test_saving_a_model_that_does_not_know_of_its_packed_part(tiny, tmp_path):

@@ -101,10 +101,14 @@ def read_config(folder: Path) -> dict[str, Any] | None:
     return _read_if_there(folder / CONFIG)
 
 
+def is_from_packed_model(config: dict[str, Any]) -> bool:
+    return config.get("quantization_config") == SAVED_SECTION
+
+
 def quantisation(folder: Path, config: dict[str, Any] | None) -> Settings:
     """The config's section on quantisation, with its gaps filled from the side files."""
     top = Settings(config or {}, folder / CONFIG)
-    if top.values.get(_SECTIONS[0]) == SAVED_SECTION:  # any side files are an earlier model's
+    if is_from_packed_model(top.values):  # any side files are an earlier model's
         return Settings({}, top.place)
     found = [level.section(key) for key in _SECTIONS for level in (top, top.section("text_config"))]
     # MLX may leave the section of the model that it started from.

@@ -13,9 +13,14 @@ from floatx.checkpoint.views import Lazy
 
 from . import gguf, hugging_face
 from .request import Choices, Request, is_matrix
+from .turning import has_halves, turned_back
 from .unstacking import stays_stacked, unstacked
 
 _ENCODED = (*hugging_face.FORMATS, *gguf.FORMATS)
+_HALVES_WARNING = (
+    "the experts' gate and up stay two stacks, which floatx.torch.load_model takes and "
+    "transformers does not find; for transformers, convert the model's original checkpoint"
+)
 
 
 def choose(
@@ -52,7 +57,7 @@ def choose(
         choices.files, choices.notes = folder.files, choices.notes + folder.notes
     else:
         checkpoint = unstacked(checkpoint) if container == "folder" else checkpoint
-        request = asked(checkpoint.entries, bool(checkpoint.config))
+        request = asked(turned_back(checkpoint), bool(checkpoint.config))
         choices = hugging_face.choose(request, checkpoint.config)
         choices.notes += checkpoint.notes
         if stays_stacked(checkpoint):
@@ -60,6 +65,9 @@ def choose(
                 "the experts keep MLX's name switch_mlp, under which transformers does not find "
                 f"them. They are renamed only in a folder, for {' and '.join(EXPERTS)}"
             )
+        if has_halves(checkpoint.entries):
+            choices.notes.append(_HALVES_WARNING)
+            choices.warnings.append(_HALVES_WARNING)
     if request.to not in OUTPUTS and not any(o.format in _ENCODED for o in choices.outputs):
         example = next((f": {n!r} {why}" for n, why in choices.fallbacks.items()), "")
         raise ValueError(f"no tensor would be written as {request.name}{example}")

@@ -34,7 +34,7 @@ _LINEAR = re.compile(
     r"|dense\w*|query|key|value|query_key_value)\.weight$"
 )
 # These hold the weights of their linear layers transposed, in a class that loaders pass over.
-_CONV1D_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
+CONV1D_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
 _FUSED = {
     **dict.fromkeys(("k_proj", "v_proj"), "q_proj"),
     **{"up_proj": "gate_proj", "w3": "w1", "kv_a_proj_with_mqa": "q_a_proj"},
@@ -77,7 +77,7 @@ def choose(request: Request, source_config: dict[str, Any] | None) -> Choices:
     choices, config = Choices(request), source_config or {}
     if source_config is not None:
         choices.config = converted(config, choices.dtype)
-    has_linears = config.get("model_type") not in _CONV1D_MODELS
+    has_linears = config.get("model_type") not in CONV1D_MODELS
     formats = {entry.name: _format(entry, has_linears, choices) for entry in request.entries}
     encoded = [entry for entry in request.entries if formats[entry.name] in FORMATS]
     # transformers' own FP8 loader takes the block for the quotient of the shapes, and so refuses
