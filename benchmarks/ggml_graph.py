@@ -1,14 +1,12 @@
-"""ggml's matrix product, as llama.cpp runs it: a graph of one node, on one thread."""
+"""ggml's matrix product and attention, as llama.cpp runs them: a one-node graph, on one thread."""
 
 import ctypes
-from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
 import numpy as np
 
 from . import ggml
-
-_FLOAT32 = 0
 
 
 class _Parameters(ctypes.Structure):
@@ -39,34 +37,31 @@ def _buffer_type(name: str) -> int | None:
     return kind
 
 
-class Product:
-    """`x @ weights.T`. `buffer` is "CPU", or "CPU_REPACK", which only some types support."""
+class _Graph:
+    """Its operands are in `stored`, and the rest in `running`."""
 
-    def __init__(self, format: str, data: np.ndarray, x: np.ndarray, buffer: str) -> None:
+    def __init__(self, shape: tuple[int, ...]) -> None:
         _call("log_set", None, _SILENCE, None)
         self.backend = _call("backend_cpu_init", c_void_p)
         _call("backend_cpu_set_n_threads", None, self.backend, c_int(1))
         self.contexts = [_call("init", c_void_p, _Parameters(1 << 20, None, True)) for _ in "wx"]
-        self.shape = (len(x), len(data))
+        self.stored, self.running = self.contexts
+        self.shape = shape
 
-        def matrix(context: int, kind: int, n_rows: int) -> int:
-            sizes = (c_int64(x.shape[1]), c_int64(n_rows))
-            return _call("new_tensor_2d", c_void_p, context, c_int(kind), *sizes)
+    def tensor(self, context: int, format: str, *shape: int) -> int:
+        sizes = (c_int64 * len(shape))(*reversed(shape))
+        kind = c_int(ggml.type_id(format))
+        return _call("new_tensor", c_void_p, context, kind, c_int(len(shape)), sizes)
 
-        stored, running = self.contexts
-        weights, inputs = (
-            matrix(stored, ggml.type_id(format), len(data)),
-            matrix(running, _FLOAT32, len(x)),
-        )
-        self.result = _call("mul_mat", c_void_p, running, weights, inputs)
-        self.graph = _call("new_graph", c_void_p, running)
-        _call("build_forward_expand", None, self.graph, self.result)
+    def build(self, result: int, buffer: str, contents: dict[int, np.ndarray]) -> None:
+        self.result, self.graph = result, _call("new_graph", c_void_p, self.running)
+        _call("build_forward_expand", None, self.graph, result)
         self.buffers = [
             _call("backend_alloc_ctx_tensors_from_buft", c_void_p, context, _buffer_type(name))
-            for context, name in ((stored, buffer), (running, "CPU"))
+            for context, name in ((self.stored, buffer), (self.running, "CPU"))
         ]
-        self.is_supported = _call("backend_supports_op", c_bool, self.backend, self.result)
-        for tensor, array in ((weights, data), (inputs, x)) if self.is_supported else ():
+        self.is_supported = _call("backend_supports_op", c_bool, self.backend, result)
+        for tensor, array in contents.items() if self.is_supported else ():
             _call("backend_tensor_set", None, tensor, array.ctypes.data, 0, array.nbytes)
 
     def __call__(self) -> None:
@@ -83,3 +78,26 @@ class Product:
         for context in self.contexts:
             _call("free", None, context)
         _call("backend_free", None, self.backend)
+
+
+class Product(_Graph):
+    """`x @ weights.T`. `buffer` is "CPU", or "CPU_REPACK", which only some types support."""
+
+    def __init__(self, format: str, data: np.ndarray, x: np.ndarray, buffer: str) -> None:
+        super().__init__((len(x), len(data)))
+        weights = self.tensor(self.stored, format, len(data), x.shape[1])
+        inputs = self.tensor(self.running, "float32", *x.shape)
+        result = _call("mul_mat", c_void_p, self.running, weights, inputs)
+        self.build(result, buffer, {weights: data, inputs: x})
+
+
+class Attention(_Graph):
+    """Flash attention for one token, `[heads, 1, d]`, on float16 keys and values."""
+
+    def __init__(self, query: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
+        super().__init__(query.shape)
+        q = self.tensor(self.running, "float32", *query.shape)
+        k, v = (self.tensor(self.stored, "float16", *x.shape) for x in (keys, values))
+        numbers = map(c_float, (query.shape[-1] ** -0.5, 0, 0))
+        result = _call("flash_attn_ext", c_void_p, self.running, q, k, v, None, *numbers)
+        self.build(result, "CPU", {q: query, k: keys, v: values})

@@ -7,6 +7,8 @@ from . import tcq
 from ._base.errors import FormatError
 from ._base.version import __version__ as __version__
 from ._interop.runtime import CpuInfo, cpu_info
+from ._ops.attention.cache import KVCache
+from ._ops.attention.verb import attention
 from ._ops.decode import dequantize, get_rows
 from ._ops.embedding_bag.verb import embedding_bag
 from ._ops.linear.topk import topk
@@ -54,8 +56,10 @@ __all__ = [
     "CpuInfo",
     "Format",
     "FormatError",
+    "KVCache",
     "QArray",
     "Summary",
+    "attention",
     "compare",
     "convert",
     "cpu_info",

@@ -1,7 +1,7 @@
 from typing import Any
 
 from ._base.arrays import Array
-from ._base.backend import Bags
+from ._base.backend import Bags, Context, Scoring
 from ._base.layout import Layout
 
 # _base.backend.Backend
@@ -49,6 +49,17 @@ def tcq_transform(x: Tensor, name: str, out: Array, check: bool, threads: int) -
 
 # What only the CPU does
 
+TOKEN_TILE: int
+
+def attend(
+    queries: Array,
+    context: Context,
+    mask: Tensor | None,
+    scoring: Scoring,
+    out: Array,
+    lse: Array,
+    threads: int,
+) -> None: ...
 def encode_gguf(
     source: Tensor, target: Tensor, importance: Tensor | None, threads: int
 ) -> None: ...

@@ -30,6 +30,7 @@ cdef int raise_if_fault(int64_t fault) except -1:
 include "cpu/tiles/binding.pxi"
 include "cpu/runtime/binding.pxi"
 include "cpu/runtime/signals.pxi"
+include "cpu/ops/attention/binding.pxi"
 include "cpu/ops/decode/binding.pxi"
 include "cpu/ops/embedding_bag/binding.pxi"
 include "cpu/ops/linear/binding.pxi"

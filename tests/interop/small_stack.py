@@ -15,6 +15,8 @@ def use(name, format, q, x):
     for dtype in ("float32", "bfloat16"):
         fx.dequantize(q, dtype=dtype, threads=1)
     fx.embedding_bag(q, [[0, 1]], threads=1)
+    heads = fx.QArray(x[None], "float16")
+    fx.attention(x[None, :9], heads, heads, causal=True, threads=1)
     fx.repack(q, threads=1)
     fx.tcq.rotate(q, threads=1)
     for rows in (1, 9, len(x)):

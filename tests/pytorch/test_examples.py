@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import floatx as fx
+import tiny_models
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -30,3 +31,12 @@ def test_lora(gguf, capsys):
     runpy.run_path(str(EXAMPLES / "lora.py"))["main"](gguf)
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", capsys.readouterr().out)]
     assert len(losses) == 12 and losses == sorted(set(losses), reverse=True)
+
+
+def test_kv_cache(tmp_path, monkeypatch, capsys):
+    folder = tiny_models.make("smollm", tmp_path / "model", head_dim=32)
+    (text := tmp_path / "text").write_text("The quick brown fox. " * 100)
+    monkeypatch.setattr("sys.argv", ["", f"--model={folder}", f"--text={text}", "--tokens=2"])
+    runpy.run_path(str(EXAMPLES / "kv_cache.py"))["main"]()
+    sizes = [float(size) for size in re.findall(r"(\S+) MB", capsys.readouterr().out)]
+    assert len(sizes) == 4 and sizes == sorted(set(sizes), reverse=True)

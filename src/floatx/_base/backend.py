@@ -42,6 +42,36 @@ class Bags(NamedTuple):
     mode: str
 
 
+class Segment(NamedTuple):
+    """Consecutive tokens of a context (cpu/ops/attention/job.h)."""
+
+    keys: Handle
+    values: Handle
+    position: int
+    n_tokens: int
+    skip: int = 0
+    key_centres: Array | None = None
+    value_centres: Array | None = None
+
+
+class Context(NamedTuple):
+    """What queries attend to."""
+
+    segments: list[Segment]
+    n_heads: int
+    """Of keys and values, over all leading axes."""
+    n_tokens: int
+    value_size: int
+    window: int
+
+
+class Scoring(NamedTuple):
+    causal: bool
+    scale: float
+    softcap: float
+    """0 for none."""
+
+
 class Backend(Protocol):
     LINEAR_PANEL_ROWS: tuple[float, float]
     """From this many rows of x, BLAS on decoded panels wins: in float32, and with int8."""

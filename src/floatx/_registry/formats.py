@@ -15,7 +15,15 @@ SCALE_RULES = table.SCALE_RULES
 """The dtype of each rule's scales, in the order of fx_scale_rule."""
 
 _GROUP = 16  # integer levels share a scale in runs of this many
-_READING_VERBS = ("dequantize", "get_rows", "embedding_bag", "linear", "topk", "repack")
+_READING_VERBS = (
+    "dequantize",
+    "get_rows",
+    "embedding_bag",
+    "linear",
+    "topk",
+    "repack",
+    "attention",
+)
 
 
 @dataclass(frozen=True)

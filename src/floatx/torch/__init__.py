@@ -1,7 +1,30 @@
-"""PyTorch's layers, and transformers' models, with weights that stay packed."""
+"""PyTorch's layers, and transformers' models, with weights and caches that stay packed."""
+
+import typing as _typing
 
 from ._layers import Embedding, EmbeddingBag, Linear
 from ._loading import load_model, load_tokenizer
 from ._quantize import quantize_
 
-__all__ = ["Embedding", "EmbeddingBag", "Linear", "load_model", "load_tokenizer", "quantize_"]
+if _typing.TYPE_CHECKING:
+    from ._cache import Cache
+else:
+
+    def __getattr__(name: str) -> object:
+        """Cache is one of transformers' classes, which the layers can do without."""
+        if name != "Cache":
+            raise AttributeError(f"module 'floatx.torch' has no attribute {name!r}")
+        from ._cache import Cache
+
+        return Cache
+
+
+__all__ = [
+    "Cache",
+    "Embedding",
+    "EmbeddingBag",
+    "Linear",
+    "load_model",
+    "load_tokenizer",
+    "quantize_",
+]

@@ -1,9 +1,7 @@
 """linear against a float64 product with the weights that each format's oracle decodes."""
 
 import tracemalloc
-from unittest import mock
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -14,7 +12,7 @@ from floatx._qarray.values import rebuild
 from floatx._registry.formats import REGISTRY
 from oracles import sample, whole_blocks
 from oracles.checkpoint import stream
-from oracles.element import SCHEMES
+from oracles.tame import is_tame, weights
 from support import DATA, EMULATED, assert_same_bits, guarded
 
 GGUF = [name for name, format in REGISTRY.items() if format.family == "gguf"]
@@ -36,41 +34,6 @@ def int8_isa(request):
     yield
     _cpu.force_isa(None)
     _cpu.enable_dot_product()
-
-
-def is_tame(rows):
-    largest = abs(rows).max(axis=1)
-    return (largest > 1e-25) & (largest < 1e25)
-
-
-def ordinary_scales(shape, rng):
-    return rng.normal(size=shape).astype(np.float32)
-
-
-def weights(name, rows, cols, rng, **variant):
-    """A matrix and its values in float64. Rows that would overflow a sum are NaN."""
-    format = REGISTRY[name]
-    family = format.family
-    if family == "gguf" and not format.row_extra_bytes:
-        blocks = sample(name, 256, format.block, rng)
-        picks = rng.choice(np.flatnonzero(is_tame(blocks.expected)), (rows, cols // format.block))
-        q = fx.QArray(guarded(blocks.q.data[picks].reshape(rows, -1)), name)
-        return q, blocks.expected[picks].reshape(rows, cols).astype(np.float64)
-    if family in ("dense", "element"):  # random bytes would leave no row finite
-        values = rng.normal(size=(rows, cols)).astype(np.float32)
-        if family == "dense":
-            q = fx.QArray(values.astype(getattr(ml_dtypes, name, name)), name)
-        elif name in SCHEMES:
-            q = fx.quantize(values, name)
-        else:
-            q = fx.quantize(abs(values) if "e8m0" in name else values, name, scale=0.37)
-        return q, fx.dequantize(q).astype(np.float64)
-    with mock.patch("oracles.checkpoint.random_scales", ordinary_scales):
-        case = sample(name, rows, cols, rng, **variant)
-    with np.errstate(all="ignore"):
-        dense = case.expected.astype(np.float64)
-    dense[~is_tame(dense)] = np.nan
-    return case.build(guarded), dense
 
 
 def assert_product(actual, x, dense, tolerance=1e-5):

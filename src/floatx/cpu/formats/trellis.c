@@ -28,16 +28,39 @@ FX_INLINE void load_levels(const uint8_t *block, int k, const double *pairs, int
 #endif
 }
 
-FX_INLINE void decode_group(const uint8_t *block, int k, const double *pairs, bool rotated,
-                            float *out) {
+FX_INLINE void decode_group(const uint8_t *block, int k, const double *pairs, float *out) {
     vf32 v[GROUP_VECTORS];
     FX_UNROLL
     for (int t = 0; t < FX_TCQ_GROUP; t += 16) load_levels(block, k, pairs, t, v + t / FX_LANES);
     const float d = first_lane(load_f16(block));
     FX_UNROLL
     for (int i = 0; i < GROUP_VECTORS; i++) v[i] *= d;
-    if (!rotated) unrotate(v);
+    unrotate(v);
     store_group(out, v);
+}
+
+/* Leaves the rotation within each run (trellis.h). It takes 16 values of every run at a time. */
+FX_INLINE void decode_runs(const uint8_t *block, int k, const double *pairs, int run, float *out) {
+    const int n_runs = FX_TCQ_GROUP / run;
+    const vf32 d = splat(first_lane(load_f16(block)));
+    FX_UNROLL
+    for (int t = 0; t < run; t += 16) {
+        vf32 levels[4][16 / FX_LANES];
+        FX_UNROLL
+        for (int j = 0; j < n_runs; j++) load_levels(block, k, pairs, j * run + t, levels[j]);
+        FX_UNROLL
+        for (int i = 0; i < 16 / FX_LANES; i++) {
+            vf32 v[4];
+            FX_UNROLL
+            for (int j = 0; j < n_runs; j++) {
+                const int vector = (j * run + t) / FX_LANES + i;
+                v[j] = levels[j][i] * (n_runs > 1 ? with_signs(d, fx_tcq_signs_b, vector) : d);
+            }
+            mix_vectors(v, n_runs, n_runs);
+            FX_UNROLL
+            for (int j = 0; j < n_runs; j++) store_f32(out + j * run + t + i * FX_LANES, v[j]);
+        }
+    }
 }
 
 #if FX_LANES == 16
@@ -68,7 +91,7 @@ FX_INLINE void decode_two_groups(const uint8_t *block, int k, const double *pair
         second[step / 4] = load_signed(next, k, pairs, next_d, step / 4);
         PIN(second[step / 4]);
     }
-    finish_hadamard(first, fx_tcq_signs_a);
+    finish_hadamard(first, FX_TCQ_GROUP, fx_tcq_signs_a);
     FX_UNROLL
     for (int i = 0; i < GROUP_VECTORS; i++) fx_emit(sink, i * FX_LANES, first[i]);
     FX_UNROLL
@@ -77,13 +100,13 @@ FX_INLINE void decode_two_groups(const uint8_t *block, int k, const double *pair
         second[i] = butterfly(second[i], 1 << pass);
         PIN(second[i]);
     }
-    finish_hadamard(second, fx_tcq_signs_a);
+    finish_hadamard(second, FX_TCQ_GROUP, fx_tcq_signs_a);
     FX_UNROLL
     for (int i = 0; i < GROUP_VECTORS; i++) fx_emit(sink, FX_TCQ_GROUP + i * FX_LANES, second[i]);
 }
 
 FX_INLINE void stream_tiles(fx_reader *reader, fx_writer *writer, int64_t n_tiles, int k) {
-    if (!fx_can_lend_stream(writer) || reader->tensor->parameter[FX_TCQ_ROTATED]) return;
+    if (!fx_can_lend_stream(writer) || reader->rotated_run) return;
     fx_sink sink = fx_lend_stream(writer);
     for (; n_tiles; n_tiles--, sink.out += FX_TILE, reader->col += FX_TILE)
         decode_two_groups(next_blocks(reader, k), k, reader->tensor->side[FX_TCQ_PAIRS], &sink);
@@ -103,18 +126,24 @@ void FX_KERNEL(fx_stream_tcq2)(fx_reader *reader, fx_writer *writer, int64_t n_t
 
 FX_INLINE void decode_groups(fx_reader *reader, int n, float *out, int k) {
     const double *pairs = reader->tensor->side[FX_TCQ_PAIRS];
-    const bool rotated = reader->tensor->parameter[FX_TCQ_ROTATED];
+    const int run = reader->rotated_run;
     const uint8_t *block = next_blocks(reader, k);
 
 #if FX_LANES == 16
-    if (n == 2 * FX_TCQ_GROUP && !rotated) {
+    if (n == 2 * FX_TCQ_GROUP && !run) {
         fx_sink sink = fx_tile_sink(out);
         decode_two_groups(block, k, pairs, &sink);
         return;
     }
 #endif
-    for (const float *end = out + n; out < end; out += FX_TCQ_GROUP, block += FX_TCQ_BYTES(k))
-        decode_group(block, k, pairs, rotated, out);
+    for (const float *end = out + n; out < end; out += FX_TCQ_GROUP, block += FX_TCQ_BYTES(k)) {
+        switch (run) {
+        case FX_TCQ_GROUP: decode_runs(block, k, pairs, FX_TCQ_GROUP, out); break;
+        case 64: decode_runs(block, k, pairs, 64, out); break;
+        case 32: decode_runs(block, k, pairs, 32, out); break;
+        default: decode_group(block, k, pairs, out);
+        }
+    }
 }
 
 void FX_KERNEL(fx_decode_tcq3)(fx_reader *reader, int n, float *out) {

@@ -40,33 +40,64 @@ FX_INLINE vf32 butterfly(vf32 x, int h) {
     return h < FX_LANES ? fmadd(x, sign, exchange(x, h)) : x;
 }
 
-/* The passes of H between vectors, then r and the signs. */
-FX_INLINE void finish_hadamard(vf32 *v, const uint32_t after[4]) {
+/* The passes of H between n vectors, within each `run` of them. */
+FX_INLINE void mix_vectors(vf32 *v, int n, int run) {
     FX_UNROLL
-    for (int pass = 0; pass < __builtin_ctz(GROUP_VECTORS); pass++) {
+    for (int pass = 0; pass < __builtin_ctz(n); pass++) {
         const int h = 1 << pass;
+        if (h >= run) continue;
         FX_UNROLL
-        for (int pair = 0; pair < GROUP_VECTORS / 2; pair++) {
+        for (int pair = 0; pair < n / 2; pair++) {
             const int i = pair + (pair & -h);
             const vf32 sum = v[i] + v[i + h], difference = v[i] - v[i + h];
             v[i] = sum, v[i + h] = difference;
         }
     }
+}
+
+/* Those passes within runs of that many values, then r and the signs. */
+FX_INLINE void finish_hadamard(vf32 *v, int run, const uint32_t after[4]) {
+    mix_vectors(v, GROUP_VECTORS, run / FX_LANES);
     FX_UNROLL
     for (int i = 0; i < GROUP_VECTORS; i++) v[i] *= with_signs(splat(FX_TCQ_R), after, i);
 }
 
-FX_INLINE void hadamard(vf32 *v, const uint32_t before[4], const uint32_t after[4]) {
+FX_INLINE void hadamard(vf32 *v, int run, const uint32_t before[4], const uint32_t after[4]) {
     FX_UNROLL
     for (int i = 0; i < GROUP_VECTORS; i++) {
         v[i] = with_signs(v[i], before, i);
         v[i] = butterfly(butterfly(butterfly(butterfly(v[i], 1), 2), 4), 8);
     }
-    finish_hadamard(v, after);
+    finish_hadamard(v, run, after);
 }
 
-FX_INLINE void rotate(vf32 *v) { hadamard(v, fx_tcq_signs_a, fx_tcq_signs_b); }
-FX_INLINE void unrotate(vf32 *v) { hadamard(v, fx_tcq_signs_b, fx_tcq_signs_a); }
+FX_INLINE void rotate(vf32 *v) { hadamard(v, FX_TCQ_GROUP, fx_tcq_signs_a, fx_tcq_signs_b); }
+FX_INLINE void unrotate(vf32 *v) { hadamard(v, FX_TCQ_GROUP, fx_tcq_signs_b, fx_tcq_signs_a); }
+
+/* Vectors such as a cache's tokens may lie end to end across groups, and then fill runs of 32 or 64
+ * values. The passes of H commute, so a reader can apply b and the one or two passes between runs.
+ * What remains of R^-1 keeps to each run, and is `unrotate_runs`. Its transpose is `rotate_runs`.
+ */
+FX_INLINE int tcq_run(int64_t vector_size) {
+    return 1 << __builtin_ctzll(vector_size | FX_TCQ_GROUP);
+}
+
+FX_INLINE const uint32_t *signs_left_in(int run) {
+    static const uint32_t none[4] = {0};
+    return run == FX_TCQ_GROUP ? fx_tcq_signs_b : none;
+}
+
+FX_INLINE void rotate_runs(float *group, int run) {
+    vf32 v[GROUP_VECTORS];
+    load_group(group, v), hadamard(v, run, fx_tcq_signs_a, signs_left_in(run));
+    store_group(group, v);
+}
+
+FX_INLINE void unrotate_runs(float *group, int run) {
+    vf32 v[GROUP_VECTORS];
+    load_group(group, v), hadamard(v, run, signs_left_in(run), fx_tcq_signs_a);
+    store_group(group, v);
+}
 
 FX_INLINE float length(const vf32 *v) {
     enum { WARP = 32 / FX_LANES };

@@ -1,5 +1,6 @@
 #include "reader.h"
 
+#include "floatx/formats/trellis.h"
 #include "formats/packed_int.h"
 #include "panel.h"
 
@@ -67,6 +68,9 @@ void fx_open_reader(fx_reader *reader, const fx_tensor *tensor, fx_format operan
     reader->operand_dtype = operand_dtype;
     reader->lookahead = LOOKAHEAD_BYTES;
     reader->scale_shift = scale_shift(tensor);
+    const bool stays_rotated =
+        fx_has_trait(tensor->format, FX_ROTATED) && tensor->parameter[FX_TCQ_ROTATED];
+    reader->rotated_run = stays_rotated ? FX_TCQ_GROUP : 0;
     reader->unpacked_ahead = NULL;
     open_scales(&reader->scales, tensor, operand_dtype);
     open_runs(reader);

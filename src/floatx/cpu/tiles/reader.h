@@ -50,6 +50,7 @@ struct fx_reader {
     fx_format operand_dtype;                   /* code and scale are rounded to this first */
     int lookahead;    /* how many bytes ahead to prefetch; 0 for scattered rows */
     int scale_shift;  /* see fx_panel */
+    int rotated_run;  /* if not 0, a rotation is left undone within runs of this many values */
     bool rows_adjoin; /* each follows the one before, and so do its scales */
     int stage_rows;   /* how many can be copied together into `stage`, if that pays */
 

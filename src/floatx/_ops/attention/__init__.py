@@ -1,0 +1,1 @@
+"""Attention, and the cache that feeds it."""

@@ -1,0 +1,202 @@
+"""The public face of a `History`: it checks arguments, and moves on only once a step is whole."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from floatx._base.arrays import Array, Shape, native
+from floatx._interop.arrays import as_array, empty_model, like
+from floatx._interop.runtime import thread_count
+from floatx._ops.linear.product import widened
+from floatx._qarray.indices import as_integers, check_range
+from floatx._qarray.qarray import as_floats, model_of
+from floatx._qarray.storage import check_shape
+
+from .history import PAGE, History, Policy
+from .tiles import check_format
+from .verb import attend, check_query, check_scoring, finish, require_host
+
+SINKS = 4
+_HEAD_STEP = 32
+
+
+class KVCache:
+    """One layer's keys and values, packed, on the CPU. It grows as needed.
+
+    The first and the most recent tokens stay exact, in the dtype in which they came. The rest are
+    packed in tiles of 128 tokens, each less its own mean.
+
+    Args:
+        leading_shape: `(..., kv_heads)`.
+        head_size: A multiple of 32.
+        format: A name from `formats()` that lists "quantize", or a float type of 16 or 32 bits.
+        value_format: That of the values, if it is not `format`.
+        sinks: How many of the first tokens stay exact.
+        recent: How many of the last tokens do, at the least.
+        window: A query sees only this many tokens, its own included. Older ones are freed.
+        like: An array. With a PyTorch tensor, results are tensors.
+    """
+
+    __module__ = "floatx"
+    __slots__ = ("_history", "_model")
+
+    def __init__(
+        self,
+        leading_shape: Any,
+        head_size: int,
+        format: Any = "tcq3",
+        *,
+        value_format: Any = None,
+        sinks: int = SINKS,
+        recent: int = 32,
+        window: int | None = None,
+        like: Any = None,
+    ) -> None:
+        leading = check_shape(leading_shape)
+        if not leading or 0 in leading:
+            raise ValueError(f"leading_shape must be (..., kv_heads) with no 0, not {leading}")
+        if _count(head_size, "head_size", 1) % _HEAD_STEP:
+            raise ValueError(f"head_size must be a multiple of {_HEAD_STEP}, not {head_size}")
+        if like is not None:
+            require_host(as_array(like, "like"), "like")
+        of_keys = check_format(format, "format")
+        of_values = of_keys if value_format is None else check_format(value_format, "value_format")
+        policy = Policy(
+            (of_keys, of_values),
+            _count(sinks, "sinks"),
+            _count(recent, "recent"),
+            None if window is None else _count(window, "window", 1),
+        )
+        self._history = History(policy, np.empty((2, *leading, 0, head_size), np.float32))
+        self._model = empty_model(like)
+
+    def __len__(self) -> int:
+        """The number of tokens, with those that have left the window."""
+        return self._history.length
+
+    @property
+    def shape(self) -> Shape:
+        """`(..., kv_heads, len(self), head_size)`"""
+        _, *leading, _, size = self._history.exact.shape
+        return (*leading, self._history.length, size)
+
+    @property
+    def nbytes(self) -> int:
+        """All the memory of the keys and values: codes, scales, means and exact tokens."""
+        return self._history.nbytes
+
+    def append(self, keys: Any, values: Any, *, threads: int | None = None) -> None:
+        """Adds finite floats of shape `[..., kv_heads, n, head_size]`.
+
+        The contents do not depend on how the tokens are shared among calls. After an error or
+        Ctrl-C, the cache has none of them.
+        """
+        threads = thread_count(threads)
+        k, v = self._tokens(keys, "keys", threads), self._tokens(values, "values", threads)
+        if k.shape != v.shape:
+            raise ValueError(f"values has shape {v.shape}, but keys has {k.shape}")
+        dtype = k.dtype if k.dtype == v.dtype else np.dtype(np.float32)
+        history, n_new = self._history.within_window(), k.shape[-2]
+        for first in range(0, n_new, PAGE):
+            n = min(n_new - first, PAGE)
+            history = history.with_room(n, dtype)
+            slot = history.slot(history.length)
+            room = history.exact[..., slot : slot + n, :]
+            room[0], room[1] = k[..., first : first + n, :], v[..., first : first + n, :]
+            if not np.isfinite(room).all():
+                raise _refusal(room, first)
+            history = history.settled(history.length + n, threads)
+        self._history = history
+
+    def attend(
+        self,
+        query: Any,
+        *,
+        mask: Any = None,
+        causal: bool = False,
+        scale: float | None = None,
+        softcap: float | None = None,
+        return_lse: bool = False,
+        dtype: Any = None,
+        out: Any = None,
+        threads: int | None = None,
+    ) -> Any:
+        """`attention` on the cache's keys and values. `mask` covers all `len(self)` tokens."""
+        history, shape = self._history, self.shape
+        queries, scoring = (
+            check_query(query, shape),
+            check_scoring(causal, scale, softcap, shape[-1]),
+        )
+        if causal and not history.holds_window_of(history.length - queries.shape[-2] + 1):
+            raise ValueError(
+                f"the first of {queries.shape[-2]} queries would see tokens that have left the "
+                "window; attend to no more than the last append brought"
+            )
+        output, lse = attend(queries, history.context(), mask, scoring, dtype, out, [], threads)
+        model = model_of(query)
+        return finish(output, lse if return_lse else None, self._model if model is None else model)
+
+    def dequantize(self) -> tuple[Any, Any]:
+        """The keys and values that `attend` sees, as float32: all, or the last `window`."""
+        history = self._history
+        return like(self._model, history.decoded(0)), like(self._model, history.decoded(1))
+
+    def crop(self, n: int) -> None:
+        """Keeps the first `n` tokens.
+
+        Cutting the recent tokens, up to 128 of them, is as if they had never come. A cut through a
+        packed tile decodes the rest of it, which is later packed again.
+        """
+        history, n = self._history, _count(n, "n")
+        if n == 0:
+            self._history = History(history.policy, history.exact[..., :0, :].copy())
+        elif n < history.length:
+            if not history.holds_window_of(n):
+                raise ValueError(f"n is {n}, and tokens that it would see have left the window")
+            self._history = history.cropped(n)
+
+    def select(self, indices: Any) -> None:
+        """Keeps those entries of the first axis, in that order. They may repeat."""
+        history = self._history
+        chosen = as_integers(history.exact, indices, "indices")
+        if chosen.ndim != 1 or not chosen.size:
+            raise ValueError(f"indices must have one axis and an entry, not shape {chosen.shape}")
+        check_range(chosen, history.exact.shape[1], things="entries")
+        self._history = history.selected(chosen.astype(np.intp))
+
+    def __copy__(self) -> "KVCache":
+        """It shares the packed tiles, which never change."""
+        other = object.__new__(type(self))
+        other._history = self._history._replace(exact=self._history.exact.copy())
+        other._model = self._model
+        return other
+
+    def __repr__(self) -> str:
+        keys, values = (format.name for format in self._history.policy.formats)
+        return f"KVCache({keys!r}, {values!r}, shape={self.shape}, nbytes={self.nbytes})"
+
+    def _tokens(self, given: Any, name: str, threads: int) -> Array:
+        array, held = require_host(as_floats(given, name), name), self._history.exact.shape
+        if array.shape[:-2] != held[1:-2] or array.shape[-1] != held[-1]:
+            needed = ", ".join(map(str, (*held[1:-2], "n", held[-1])))
+            raise ValueError(f"{name} has shape {array.shape}, but the cache takes [{needed}]")
+        return widened(array, threads) if array.itemsize == 8 else native(array)
+
+
+def _count(given: Any, name: str, least: int = 0) -> int:
+    try:
+        count = operator.index(given)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {given!r}") from None
+    if count < least:
+        raise ValueError(f"{name} must be at least {least}, not {count}")
+    return count
+
+
+def _refusal(room: Array, first_token: int) -> ValueError:
+    side, *leading, token, channel = index = np.argwhere(~np.isfinite(room))[0].tolist()
+    return ValueError(
+        f"{('keys', 'values')[side]}{[*leading, first_token + token, channel]} is "
+        f"{room[tuple(index)]}; a cache takes finite values"
+    )
