@@ -1,7 +1,4 @@
-/* Tile functions of the trellis formats.
- *
- * Gathers are slow on most CPUs, and a codebook is too large for shuffles. But two neighbouring
- * states span only 2k + 6 bits, so one plain load from a table of pairs fetches both levels. */
+/* Tile functions of the trellis formats. */
 #include "tiles/short_cut.h"
 #include "trellis.h"
 
@@ -11,27 +8,10 @@ FX_INLINE const uint8_t *next_blocks(const fx_reader *reader, int k) {
     return block;
 }
 
-/* C[s[t]] for the 16 values from `first` on. Their states lie within one 64-bit word. */
-FX_INLINE void load_levels(const uint8_t *block, int k, const double *pairs, int first, vf32 *v) {
-    const int byte = FX_TCQ_STRING + k * first / 8, start = FX_MIN(byte, FX_TCQ_BYTES(k) - 8);
-    uint64_t word;
-    memcpy(&word, block + start, 8);
-    size_t index[8];
-    FX_UNROLL
-    for (int i = 0; i < 8; i++)
-        index[i] = word >> (8 * (byte - start) + 2 * k * i) & ((FX_TCQ_STATES(k) << k) - 1);
-#if FX_LANES == 1
-    for (int i = 0; i < 8; i++) memcpy(v + 2 * i, pairs + index[i], 8);
-#else
-    FX_UNROLL
-    for (int i = 0; i < 16 / FX_LANES; i++) v[i] = load_pairs(pairs, index + i * FX_LANES / 2);
-#endif
-}
-
 FX_INLINE void decode_group(const uint8_t *block, int k, const double *pairs, float *out) {
     vf32 v[GROUP_VECTORS];
     FX_UNROLL
-    for (int t = 0; t < FX_TCQ_GROUP; t += 16) load_levels(block, k, pairs, t, v + t / FX_LANES);
+    for (int t = 0; t < FX_TCQ_GROUP; t += 16) load_levels(block, k, pairs, 0, t, 16, v + t / FX_LANES);
     const float d = first_lane(load_f16(block));
     FX_UNROLL
     for (int i = 0; i < GROUP_VECTORS; i++) v[i] *= d;
@@ -47,14 +27,14 @@ FX_INLINE void decode_runs(const uint8_t *block, int k, const double *pairs, int
     for (int t = 0; t < run; t += 16) {
         vf32 levels[4][16 / FX_LANES];
         FX_UNROLL
-        for (int j = 0; j < n_runs; j++) load_levels(block, k, pairs, j * run + t, levels[j]);
+        for (int j = 0; j < n_runs; j++) load_levels(block, k, pairs, 0, j * run + t, 16, levels[j]);
         FX_UNROLL
         for (int i = 0; i < 16 / FX_LANES; i++) {
             vf32 v[4];
             FX_UNROLL
             for (int j = 0; j < n_runs; j++) {
                 const int vector = (j * run + t) / FX_LANES + i;
-                v[j] = levels[j][i] * (n_runs > 1 ? with_signs(d, fx_tcq_signs_b, vector) : d);
+                v[j] = levels[j][i] * with_signs_of_run(d, run, vector);
             }
             mix_vectors(v, n_runs, n_runs);
             FX_UNROLL
@@ -67,7 +47,7 @@ FX_INLINE void decode_runs(const uint8_t *block, int k, const double *pairs, int
 /* Vector i of b * z, which is what H takes. */
 FX_INLINE vf32 load_signed(const uint8_t *block, int k, const double *pairs, vf32 d, int i) {
     vf32 levels;
-    load_levels(block, k, pairs, i * FX_LANES, &levels);
+    load_levels(block, k, pairs, 0, i * FX_LANES, 16, &levels);
     return levels * with_signs(d, fx_tcq_signs_b, i);
 }
 

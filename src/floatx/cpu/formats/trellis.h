@@ -25,6 +25,30 @@ FX_INLINE float first_lane(vf32 x) {
     return first;
 }
 
+/* C[s[t]] for the n <= 16 values from a constant number `later` on, counted from the `eight`th eight
+ * values. They fill whole vectors, and their states lie within one word.
+ *
+ * Gathers are slow on most CPUs, and a codebook is too large for shuffles. But two neighbouring
+ * states span only 2k + 6 bits, so one plain load from a table of pairs fetches both levels. */
+FX_INLINE void load_levels(const uint8_t *block, int k, const double *pairs, int64_t eight,
+                           int later, int n, vf32 *v) {
+    /* With two bits, the word begins early, as the last one would otherwise end past the block. */
+    const int n_bytes = n > 8 ? 8 : 4, early = k == 2 ? n_bytes / 4 : 0;
+    const int first_bit = 8 * early + k * (later % 8);
+    uint64_t word = 0;
+    memcpy(&word, block + FX_TCQ_STRING - early + k * (eight + later / 8), n_bytes);
+    size_t index[8];
+    FX_UNROLL
+    for (int i = 0; i < n / 2; i++)
+        index[i] = word >> (first_bit + 2 * k * i) & ((FX_TCQ_STATES(k) << k) - 1);
+#if FX_LANES == 1
+    for (int i = 0; i < n / 2; i++) memcpy(v + 2 * i, pairs + index[i], 8);
+#else
+    FX_UNROLL
+    for (int i = 0; i < n / FX_LANES; i++) v[i] = load_pairs(pairs, index + i * FX_LANES / 2);
+#endif
+}
+
 /* x, negated in lane l if bit l of `bits` is set. */
 FX_INLINE vf32 negate_lanes(vf32 x, uint32_t bits) {
     return as_f32(as_u32(x) ^ splat_u32(bits) >> lane_numbers() << 31);
@@ -74,30 +98,29 @@ FX_INLINE void hadamard(vf32 *v, int run, const uint32_t before[4], const uint32
 FX_INLINE void rotate(vf32 *v) { hadamard(v, FX_TCQ_GROUP, fx_tcq_signs_a, fx_tcq_signs_b); }
 FX_INLINE void unrotate(vf32 *v) { hadamard(v, FX_TCQ_GROUP, fx_tcq_signs_b, fx_tcq_signs_a); }
 
-/* Vectors such as a cache's tokens may lie end to end across groups, and then fill runs of 32 or 64
- * values. The passes of H commute, so a reader can apply b and the one or two passes between runs.
- * What remains of R^-1 keeps to each run, and is `unrotate_runs`. Its transpose is `rotate_runs`.
- */
+/* Vectors such as a cache's tokens may lie end to end across groups, and so fill runs of 32, 64 or
+ * 128 values. The passes of H commute, so a reader can apply those between runs, after the signs by
+ * which b differs from its first run. What remains of R^-1 keeps to each run: `unrotate_runs`. */
 FX_INLINE int tcq_run(int64_t vector_size) {
     return 1 << __builtin_ctzll(vector_size | FX_TCQ_GROUP);
 }
 
-FX_INLINE const uint32_t *signs_left_in(int run) {
-    static const uint32_t none[4] = {0};
-    return run == FX_TCQ_GROUP ? fx_tcq_signs_b : none;
+/* Vector i of x, with those signs. */
+FX_INLINE vf32 with_signs_of_run(vf32 x, int run, int i) {
+    return with_signs(with_signs(x, fx_tcq_signs_b, i), fx_tcq_signs_b, i % (run / FX_LANES));
 }
 
-FX_INLINE void rotate_runs(float *group, int run) {
+FX_INLINE void transform_runs(float *group, int run, bool forwards) {
+    uint32_t b[4];
+    for (int i = 0; i < 4; i++) b[i] = fx_tcq_signs_b[i % (run / 32)];
     vf32 v[GROUP_VECTORS];
-    load_group(group, v), hadamard(v, run, fx_tcq_signs_a, signs_left_in(run));
+    load_group(group, v);
+    hadamard(v, run, forwards ? fx_tcq_signs_a : b, forwards ? b : fx_tcq_signs_a);
     store_group(group, v);
 }
 
-FX_INLINE void unrotate_runs(float *group, int run) {
-    vf32 v[GROUP_VECTORS];
-    load_group(group, v), hadamard(v, run, signs_left_in(run), fx_tcq_signs_a);
-    store_group(group, v);
-}
+FX_INLINE void rotate_runs(float *group, int run) { transform_runs(group, run, true); }
+FX_INLINE void unrotate_runs(float *group, int run) { transform_runs(group, run, false); }
 
 FX_INLINE float length(const vf32 *v) {
     enum { WARP = 32 / FX_LANES };

@@ -37,13 +37,6 @@ typedef enum {
 #define FX_HAS_SHORT_PARTIALS 1
 #endif
 
-/* Stops the compiler from putting off the steps of a sum, and spilling their operands meanwhile. */
-#if FX_LANES >= 8
-#define FX_KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector))
-#else
-#define FX_KEEP_IN_REGISTER(vector) (void)0
-#endif
-
 FX_INLINE bool any_bits(vu32 x, uint32_t bits) {
     return mask_bits(equal_u32(x & bits, splat_u32(0))) != (1u << FX_LANES) - 1;
 }

@@ -45,6 +45,13 @@
 
 #include "floatx/lanes/common.h"
 
+/* Stops the compiler from putting off the steps of a sum, and spilling their operands meanwhile. */
+#if FX_LANES >= 8
+#define FX_KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector))
+#else
+#define FX_KEEP_IN_REGISTER(vector) (void)0
+#endif
+
 /* Fused only where that is quick: on an old x86, fmadd is a call into the C library. */
 FX_INLINE vf32 multiply_add(vf32 a, vf32 b, vf32 c) {
     if (FX_LANES == 1) return a * b + c;

@@ -37,6 +37,21 @@ FX_INLINE void transpose(vf32 square[FX_LANES]) {
 
 /* Lane l is the sum of the lanes of vector l. Each is summed in the same order. */
 FX_INLINE vf32 sum_each(const vf32 square[FX_LANES]) {
+#if FX_LANES == 8 /* where a zip takes four shuffles */
+    vf32 pairs[4], fours[2];
+    FX_UNROLL
+    for (int i = 0; i < 4; i++) {
+        const vf32 a = square[2 * i], b = square[2 * i + 1];
+        pairs[i] = _mm256_blend_ps(a, b, 0xCC) + _mm256_shuffle_ps(a, b, 0x4E);
+    }
+    FX_UNROLL
+    for (int i = 0; i < 2; i++) {
+        const vf32 a = pairs[2 * i], b = pairs[2 * i + 1];
+        fours[i] = _mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xDD);
+    }
+    return _mm256_blend_ps(fours[0], fours[1], 0xF0) +
+           _mm256_permute2f128_ps(fours[0], fours[1], 0x21);
+#else
     vf32 sums[FX_LANES];
     FX_UNROLL
     for (int i = 0; i < FX_LANES; i++) sums[i] = square[i];
@@ -50,6 +65,7 @@ FX_INLINE vf32 sum_each(const vf32 square[FX_LANES]) {
         }
     }
     return sums[0];
+#endif
 }
 
 #endif

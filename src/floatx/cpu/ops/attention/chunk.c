@@ -14,7 +14,7 @@ typedef struct {
     fx_softmax softmaxes[FX_QUERY_BLOCK];
     sight sights[FX_QUERY_BLOCK];
     tile_scores *scores, *biases; /* the scores then become weights */
-    float *panel;
+    token_panel panel;
 } block;
 
 /* Returns what to free, or NULL if memory runs out. */
@@ -25,19 +25,19 @@ static void *allocate(block *b) {
         rotated_keys |= is_rotated(call->segments[i].keys);
         rotated_values |= is_rotated(call->segments[i].values);
     }
-    size_side(&b->keys, call->key_size, rotated_keys);
-    size_side(&b->values, call->value_size, rotated_values);
+    size_side(&b->keys, call->key_size, b->n_rows, rotated_keys);
+    size_side(&b->values, call->value_size, b->n_rows, rotated_values);
 
     const int64_t per_row = 2 * FX_TOKEN_TILE + b->keys.plain.step + b->values.plain.step;
-    const int64_t panel = FX_MAX(b->keys.panel_tokens * b->keys.plain.width,
-                                 b->values.panel_tokens * b->values.plain.width);
+    const int64_t panel = FX_MAX(b->keys.panel_tokens * b->keys.width,
+                                 b->values.panel_tokens * b->values.width);
     uint8_t *room = calloc(b->n_rows * per_row + panel + FX_TILE + FX_LINE, sizeof(float));
     if (!room) return NULL;
     b->scores = (tile_scores *)(room + -(uintptr_t)room % FX_LINE);
     b->biases = b->scores + b->n_rows;
     place_side(&b->keys, (float *)(b->biases + b->n_rows));
     place_side(&b->values, plain_row(&b->keys, b->n_rows));
-    b->panel = plain_row(&b->values, b->n_rows);
+    open_tokens(&b->panel, plain_row(&b->values, b->n_rows));
     return room;
 }
 
@@ -55,8 +55,8 @@ __attribute__((noinline)) static void score_tile(block *b, int64_t token, int n)
     side *keys = &b->keys;
     for (int t = 0; t < n; t += keys->panel_tokens) {
         const int n_panel = FX_MIN(n - t, keys->panel_tokens);
-        fill_panel(keys, token + t, n_panel, b->panel);
-        score_panel(keys->rows, b->n_rows, b->panel, n_panel, b->scores, t);
+        fill_panel(keys, token + t, n_panel, &b->panel);
+        fx_score_panel(keys->rows, &b->panel, n_panel, b->scores, t);
     }
 }
 
@@ -122,8 +122,8 @@ __attribute__((noinline)) static void add_tile(block *b, int64_t token, int n) {
     side *values = &b->values;
     for (int t = 0; t < n; t += values->panel_tokens) {
         const int n_panel = FX_MIN(n - t, values->panel_tokens);
-        fill_panel(values, token + t, n_panel, b->panel);
-        add_panel(values->rows, b->n_rows, b->panel, n_panel, b->scores, t);
+        fill_panel(values, token + t, n_panel, &b->panel);
+        fx_add_panel(values->rows, &b->panel, n_panel, b->scores, t);
     }
 }
 

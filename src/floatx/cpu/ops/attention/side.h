@@ -8,8 +8,11 @@
 #include "formats/trellis.h"
 #include "products.h"
 
+/* Beyond this many rows, tokens are decoded once for all. */
+#define MOST_ROWS_UNDECODED 8
+
 typedef struct {
-    int64_t size; /* of a head */
+    int64_t size, width; /* of a head; the second in whole vectors */
     row_set plain, rotated;
     int panel_tokens;
 
@@ -26,23 +29,23 @@ FX_INLINE bool is_rotated(fx_tokens tokens) {
 }
 
 /* All but the place of the rows. */
-FX_INLINE void size_side(side *s, int64_t size, bool has_rotated) {
-    const int64_t width = FX_CEIL_DIV(size, FX_LANES) * FX_LANES;
+FX_INLINE void size_side(side *s, int64_t size, int n_rows, bool has_rotated) {
     const int phases = has_rotated ? FX_TCQ_GROUP / tcq_run(size) : 0;
-    s->size = size, s->panel_tokens = size <= 64 ? 2 * PANEL_STEP : PANEL_STEP;
-    s->plain = (row_set){NULL, (1 + phases) * width, width, 1};
-    s->rotated = (row_set){NULL, (1 + phases) * width, width, phases};
+    s->size = size, s->width = FX_CEIL_DIV(size, FX_LANES) * FX_LANES;
+    s->panel_tokens = size * PANEL_TOKENS <= FX_PANEL ? PANEL_TOKENS : PANEL_STEP;
+    s->plain = (row_set){NULL, (1 + phases) * s->width, n_rows, 1};
+    s->rotated = (row_set){NULL, (1 + phases) * s->width, n_rows, phases};
 }
 
 FX_INLINE void place_side(side *s, float *rows) {
-    s->plain.first = rows, s->rotated.first = rows + s->plain.width;
+    s->plain.first = rows, s->rotated.first = rows + s->width;
 }
 
 FX_INLINE float *plain_row(const side *s, int r) { return s->plain.first + r * s->plain.step; }
 
 /* Sets a row's rotated part from its plain one. */
 FX_INLINE void rotate_row(const side *s, int r) {
-    float *plain = plain_row(s, r), *rotated = plain + s->plain.width;
+    float *plain = plain_row(s, r), *rotated = plain + s->width;
     for (int phase = 0; phase < s->rotated.phases; phase++)
         memcpy(rotated + phase * s->size, plain, s->size * sizeof *plain);
     for (int64_t i = 0; i < s->rotated.phases * s->size; i += FX_TCQ_GROUP)
@@ -51,7 +54,7 @@ FX_INLINE void rotate_row(const side *s, int r) {
 
 /* Adds a row's rotated part to its plain one. */
 FX_INLINE void unrotate_row(const side *s, int r) {
-    float *plain = plain_row(s, r), *rotated = plain + s->plain.width;
+    float *plain = plain_row(s, r), *rotated = plain + s->width;
     for (int64_t i = 0; i < s->rotated.phases * s->size; i += FX_TCQ_GROUP)
         unrotate_runs(rotated + i, tcq_run(s->size));
     for (int phase = 0; phase < s->rotated.phases; phase++, rotated += s->size)
@@ -72,17 +75,18 @@ FX_INLINE void enter_segment(side *s, fx_tokens tokens, int64_t skip, int64_t he
     s->centres = tokens.centres ? tokens.centres + head * n_tiles * centre_bytes(s) : NULL;
 }
 
-/* Decodes n of the segment's tokens, from a multiple of PANEL_STEP on. The panel needs room for a
- * tile more. */
-FX_INLINE void fill_panel(side *s, int64_t token, int n, float *panel) {
-    const int64_t width = s->rows.width, first = s->first_row + (token >> s->row_shift);
-    const int64_t n_rows = n >> s->row_shift;
+/* With n of the segment's tokens, from a multiple of PANEL_STEP on. */
+FX_INLINE void fill_panel(side *s, int64_t token, int n, token_panel *panel) {
+    const int64_t first = s->first_row + (token >> s->row_shift), n_rows = n >> s->row_shift;
+    const bool may_stay = s->rows.n_rows <= MOST_ROWS_UNDECODED && n % PANEL_STEP == 0;
+    panel->form = FLOATS, panel->width = s->width;
     for (int64_t row = 0, run; row < n_rows; row += run) {
-        float *to = panel + (row << s->row_shift) * width;
         run = fx_seek_run(&s->reader, NULL, first + row, n_rows - row);
+        if (may_stay && run == n_rows && take_undecoded(panel, &s->reader)) return;
+        float *to = panel->floats + (row << s->row_shift) * s->width;
         fx_read_rest(&s->reader, to);
         /* Rows that end within a vector make no runs. */
-        if (width > s->size) store_f32(to + s->size, splat(0));
+        if (s->width > s->size) store_f32(to + s->size, splat(0));
     }
 }
 
