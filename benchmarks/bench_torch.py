@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, DynamicCache
 
 import floatx as fx
 import floatx.torch as fxt
@@ -18,7 +18,7 @@ from .harness import Result, seconds
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FORMATS = ("q4_0", "q8_0")
-N_PROMPT, N_NEW = 512, 32
+N_PROMPT, N_NEW, N_LONG = 512, 32, 8192
 
 _scratch = tempfile.TemporaryDirectory()
 
@@ -79,6 +79,34 @@ def prompt(threads: tuple[int, ...] = (1, 2)) -> Iterator[Result]:
         yield from against_bfloat16("prompt", lambda m: m(ids, logits_to_keep=1), N_PROMPT, 1, n)
 
 
+def long_context(threads: tuple[int, ...] = (1, 2)) -> Iterator[Result]:
+    """New tokens after 8192, whose keys and values are noise, on each cache."""
+
+    def run(model: Any, cache: Any) -> None:
+        for token in ids.split(1, dim=1):
+            model(token, cache=cache)
+        cache.crop(-ids.shape[1])
+
+    ids, formats = tokens(16), ("tcq3", "q4_0")
+    for name in ("bfloat16", "q4_0, float32"):
+        model, config = models()[name], models()[name].config
+        caches = {format: fxt.Cache(model, format) for format in formats} | {
+            "stock": DynamicCache()
+        }
+        for i in range(config.num_hidden_layers):
+            past = torch.randn(2, 1, config.num_key_value_heads, N_LONG, config.head_dim)
+            caches["stock"].update(*past.to(model.dtype), i)
+            for format in formats:
+                caches[format].layers[i].take_prompt(*past.to(model.dtype), None)
+        for n in threads:
+            torch.set_num_threads(n)
+            with torch.inference_mode():
+                times = seconds({k: functools.partial(run, model, c) for k, c in caches.items()}, 3)
+            for format in formats:
+                speeds = {k: ids.shape[1] / times[k] for k in (format, "stock")}
+                yield Result(f"{format} cache, {name}, threads={n}", speeds, unit="tokens/s")
+
+
 _PEAK = """
 import re, sys, torch, floatx.torch as fxt
 from transformers import LlamaForCausalLM
@@ -105,4 +133,4 @@ def memory() -> Iterator[Result]:
             yield Result(f"{format}, {when}", sizes, {"peak": 1}, "MB")
 
 
-CASES = [generation, prompt, memory]
+CASES = [generation, prompt, long_context, memory]

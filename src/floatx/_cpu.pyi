@@ -60,6 +60,12 @@ def attend(
     lse: Array,
     threads: int,
 ) -> None: ...
+def put_tokens(
+    exact: Array,
+    slot: int,
+    keys: tuple[int | Array, tuple[int, ...], str],
+    values: tuple[int | Array, tuple[int, ...], str],
+) -> int: ...
 def encode_gguf(
     source: Tensor, target: Tensor, importance: Tensor | None, threads: int
 ) -> None: ...

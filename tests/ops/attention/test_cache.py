@@ -27,7 +27,7 @@ def tokens(rng, n, leading=(2,), size=32, dtype=np.float32):
 def filled(x, format="q4_0", cuts=(), **options):
     cache = fx.KVCache(x.shape[1:-2], x.shape[-1], format, **options)
     for part in np.split(x, cuts, axis=-2):
-        cache.append(*part)
+        cache.append(*part.copy())
     return cache
 
 
@@ -146,6 +146,19 @@ def test_a_failed_append_changes_nothing(bad, rng):
     with pytest.raises(ValueError, match=r"values\[0, 1400, 7\] is (nan|inf)"):
         cache.append(*new)
     assert_same_bits(contents(cache), before)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+def test_single_tokens_are_checked_too(dtype, rng):
+    x = tokens(rng, 8, dtype=dtype)
+    x[0, 0, :, :2] = ml_dtypes.finfo(dtype).max
+    cache = filled(x, cuts=range(1, 8))
+    for side, channel, bad in itertools.product((0, 1), (0, 31), (-np.inf, np.nan)):
+        new = x[..., :1, :].copy()
+        new[side, 1, 0, channel] = bad
+        with pytest.raises(ValueError, match=rf"s\[1, 0, {channel}\] is {bad}"):
+            cache.append(*new)
+    assert_same_bits(contents(cache), x.astype(np.float32))
 
 
 def test_an_interrupted_append_is_whole_or_nothing(rng):

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from floatx import _cpu
 from floatx._base.arrays import Array, Shape, native
-from floatx._interop.arrays import as_array, empty_model, like
+from floatx._interop.arrays import as_array, contiguous_floats, empty_model, like
 from floatx._interop.runtime import thread_count
 from floatx._ops.linear.product import widened
 from floatx._qarray.indices import as_integers, check_range
@@ -92,22 +93,12 @@ class KVCache:
         The contents do not depend on how the tokens are shared among calls. After an error or
         Ctrl-C, the cache has none of them.
         """
-        threads = thread_count(threads)
-        k, v = self._tokens(keys, "keys", threads), self._tokens(values, "values", threads)
-        if k.shape != v.shape:
-            raise ValueError(f"values has shape {v.shape}, but keys has {k.shape}")
-        dtype = k.dtype if k.dtype == v.dtype else np.dtype(np.float32)
-        history, n_new = self._history.within_window(), k.shape[-2]
-        for first in range(0, n_new, PAGE):
-            n = min(n_new - first, PAGE)
-            history = history.with_room(n, dtype)
-            slot = history.slot(history.length)
-            room = history.exact[..., slot : slot + n, :]
-            room[0], room[1] = k[..., first : first + n, :], v[..., first : first + n, :]
-            if not np.isfinite(room).all():
-                raise _refusal(room, first)
-            history = history.settled(history.length + n, threads)
-        self._history = history
+        history, threads = self._history.within_window(), thread_count(threads)
+        k, v, length = contiguous_floats(keys), contiguous_floats(values), history.length
+        if k and v and (n := _cpu.put_tokens(history.exact, history.slot(length), k, v)):
+            self._history = history.settled(length + n, threads)
+        else:
+            self._history = _appended(history, keys, values, threads)
 
     def attend(
         self,
@@ -176,12 +167,32 @@ class KVCache:
         keys, values = (format.name for format in self._history.policy.formats)
         return f"KVCache({keys!r}, {values!r}, shape={self.shape}, nbytes={self.nbytes})"
 
-    def _tokens(self, given: Any, name: str, threads: int) -> Array:
-        array, held = require_host(as_floats(given, name), name), self._history.exact.shape
-        if array.shape[:-2] != held[1:-2] or array.shape[-1] != held[-1]:
-            needed = ", ".join(map(str, (*held[1:-2], "n", held[-1])))
-            raise ValueError(f"{name} has shape {array.shape}, but the cache takes [{needed}]")
-        return widened(array, threads) if array.itemsize == 8 else native(array)
+
+def _appended(history: History, keys: Any, values: Any, threads: int) -> History:
+    """All that the short cut leaves, the errors included."""
+    held = history.exact.shape[1:]
+    k, v = _tokens(keys, "keys", held, threads), _tokens(values, "values", held, threads)
+    if k.shape != v.shape:
+        raise ValueError(f"values has shape {v.shape}, but keys has {k.shape}")
+    dtype = k.dtype if k.dtype == v.dtype else np.dtype(np.float32)
+    for first in range(0, k.shape[-2], PAGE):
+        n = min(k.shape[-2] - first, PAGE)
+        history = history.with_room(n, dtype)
+        slot = history.slot(history.length)
+        room = history.exact[..., slot : slot + n, :]
+        room[0], room[1] = k[..., first : first + n, :], v[..., first : first + n, :]
+        if not np.isfinite(room).all():
+            raise _refusal(room, first)
+        history = history.settled(history.length + n, threads)
+    return history
+
+
+def _tokens(given: Any, name: str, held: Shape, threads: int) -> Array:
+    array = require_host(as_floats(given, name), name)
+    if array.shape[:-2] != held[:-2] or array.shape[-1] != held[-1]:
+        needed = ", ".join(map(str, (*held[:-2], "n", held[-1])))
+        raise ValueError(f"{name} has shape {array.shape}, but the cache takes [{needed}]")
+    return widened(array, threads) if array.itemsize == 8 else native(array)
 
 
 def _count(given: Any, name: str, least: int = 0) -> int:

@@ -11,7 +11,8 @@ FX_INLINE const uint8_t *next_blocks(const fx_reader *reader, int k) {
 FX_INLINE void decode_group(const uint8_t *block, int k, const double *pairs, float *out) {
     vf32 v[GROUP_VECTORS];
     FX_UNROLL
-    for (int t = 0; t < FX_TCQ_GROUP; t += 16) load_levels(block, k, pairs, 0, t, 16, v + t / FX_LANES);
+    for (int t = 0; t < FX_TCQ_GROUP; t += 16)
+        load_levels(block, k, pairs, 0, t, 16, v + t / FX_LANES);
     const float d = first_lane(load_f16(block));
     FX_UNROLL
     for (int i = 0; i < GROUP_VECTORS; i++) v[i] *= d;
@@ -27,7 +28,8 @@ FX_INLINE void decode_runs(const uint8_t *block, int k, const double *pairs, int
     for (int t = 0; t < run; t += 16) {
         vf32 levels[4][16 / FX_LANES];
         FX_UNROLL
-        for (int j = 0; j < n_runs; j++) load_levels(block, k, pairs, 0, j * run + t, 16, levels[j]);
+        for (int j = 0; j < n_runs; j++)
+            load_levels(block, k, pairs, 0, j * run + t, 16, levels[j]);
         FX_UNROLL
         for (int i = 0; i < 16 / FX_LANES; i++) {
             vf32 v[4];

@@ -25,8 +25,8 @@ FX_INLINE float first_lane(vf32 x) {
     return first;
 }
 
-/* C[s[t]] for the n <= 16 values from a constant number `later` on, counted from the `eight`th eight
- * values. They fill whole vectors, and their states lie within one word.
+/* C[s[t]] for the n <= 16 values from a constant number `later` on, counted from the `eight`th
+ * eight values. They fill whole vectors, and their states lie within one word.
  *
  * Gathers are slow on most CPUs, and a codebook is too large for shuffles. But two neighbouring
  * states span only 2k + 6 bits, so one plain load from a table of pairs fetches both levels. */

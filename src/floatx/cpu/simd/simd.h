@@ -45,7 +45,7 @@
 
 #include "floatx/lanes/common.h"
 
-/* Stops the compiler from putting off the steps of a sum, and spilling their operands meanwhile. */
+/* Stops the compiler from putting off a vector's computation, or loading it again for each use. */
 #if FX_LANES >= 8
 #define FX_KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector))
 #else

@@ -67,6 +67,11 @@ cdef uint8_t *address(array, const uint8_t **end=NULL) except? NULL:
     return first
 
 
+cdef uint8_t *first_float(memory) except? NULL:
+    """Of what `contiguous_floats` gives."""
+    return <uint8_t *><uintptr_t>memory if type(memory) is int else address(memory)
+
+
 cdef object FLOAT32 = np.dtype(np.float32), empty = np.empty
 
 

@@ -23,6 +23,8 @@ cdef extern from "ops/attention/job.h" nogil:
         float *lse
 
     bint fx_attend(const fx_attention *call, int threads)
+    bint fx_put_finite(uint8_t *to, int64_t step, const uint8_t *source, int64_t n_heads,
+                       int64_t n_bytes, fx_format format)
 
 
 TOKEN_TILE = FX_TOKEN_TILE
@@ -55,3 +57,28 @@ def attend(queries, context, Tensor mask, scoring, out, lse, int threads):
     with nogil:
         done = fx_attend(&c, threads)
     raise_if_fault(FX_NO_FAULT if done else FX_NO_MEMORY)
+
+
+def put_tokens(exact, int64_t slot, tuple keys not None, tuple values not None):
+    """Copies tokens into a cache's `exact`, from that slot on, and returns their number.
+
+    They are from `contiguous_floats`. It returns 0 unless they are finite, and fit as they are.
+    """
+    held, shape, format = exact.shape, keys[1], exact.dtype.type.__name__
+    if not (keys[2] == values[2] == format and shape == values[1] and len(shape) == len(held) - 1):
+        return 0
+    cdef int64_t n = shape[-2], room = held[-2], n_heads = 1, axis
+    for axis in range(len(shape) - 2):
+        if shape[axis] != held[axis + 1]:
+            return 0
+        n_heads *= shape[axis]
+    if shape[-1] != held[-1] or slot + n > room:
+        return 0
+    cdef int64_t token_bytes = held[-1] * exact.itemsize
+    cdef uint8_t *to = address(exact) + slot * token_bytes
+    for memory in keys[0], values[0]:
+        if not fx_put_finite(to, room * token_bytes, first_float(memory), n_heads, n * token_bytes,
+                             FORMAT_IDS[format]):
+            return 0
+        to += n_heads * room * token_bytes
+    return n

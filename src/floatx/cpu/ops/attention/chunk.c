@@ -29,8 +29,8 @@ static void *allocate(block *b) {
     size_side(&b->values, call->value_size, b->n_rows, rotated_values);
 
     const int64_t per_row = 2 * FX_TOKEN_TILE + b->keys.plain.step + b->values.plain.step;
-    const int64_t panel = FX_MAX(b->keys.panel_tokens * b->keys.width,
-                                 b->values.panel_tokens * b->values.width);
+    const int64_t panel =
+        FX_MAX(b->keys.panel_tokens * b->keys.width, b->values.panel_tokens * b->values.width);
     uint8_t *room = calloc(b->n_rows * per_row + panel + FX_TILE + FX_LINE, sizeof(float));
     if (!room) return NULL;
     b->scores = (tile_scores *)(room + -(uintptr_t)room % FX_LINE);
@@ -61,21 +61,19 @@ __attribute__((noinline)) static void score_tile(block *b, int64_t token, int n)
 }
 
 /* Brings in the keys' centre, the cap and the mask, and returns the greatest score. */
-FX_INLINE float finish_scores(block *b, int r, int n, const uint8_t *mean) {
+FX_INLINE float finish_scores(block *b, int r, int n, tile_centre centre) {
     const float *query = plain_row(&b->keys, r), cap = b->call->softcap;
-    const float factor = tile_factor(&b->keys, mean);
-    vf32 centre = splat(0), peak = splat(HIDDEN);
-    FOR_VECTORS(i, mean ? b->keys.size : 0)
-        centre = multiply_add(load_f32(query + i), load_f16(mean + 2 * i), centre);
-    centre = splat(sum_of_lanes(centre));
+    const float *bias = b->sights[r] == SEES_SOME ? b->biases[r] : NULL;
+    float *scores = b->scores[r];
+    vf32 lanes = splat(0), peak = splat(HIDDEN);
+    FOR_VECTORS(i, centre.size)
+        lanes = multiply_add(load_f32(query + i), load_f16(centre.mean + 2 * i), lanes);
+    const float of_mean = sum_of_lanes(lanes);
     FOR_VECTORS(t, n) {
-        vf32 score = (load_f32(b->scores[r] + t) + centre) * factor;
+        vf32 score = (load_f32(scores + t) + of_mean) * centre.factor;
         if (cap) score = hyperbolic_tangent(score / cap) * cap;
-        if (b->sights[r] == SEES_SOME) {
-            const vf32 bias = load_f32(b->biases[r] + t);
-            score = choose(is_hidden(bias), bias, score + bias);
-        }
-        store_f32(b->scores[r] + t, score);
+        if (bias) score = biased(score, load_f32(bias + t));
+        store_f32(scores + t, score);
         peak = maximum(score, peak);
     }
     return greatest_of_lanes(peak);
@@ -89,32 +87,36 @@ FX_INLINE void raise_peak(block *b, int r, float peak) {
 }
 
 /* Turns the scores into the weights of the stored values, and adds those values' centre. */
-FX_INLINE void weigh_scores(block *b, int r, int n, const uint8_t *mean) {
+FX_INLINE void weigh_scores(block *b, int r, int n, tile_centre centre) {
     const float peak = b->softmaxes[r].peak == HIDDEN ? 0 : b->softmaxes[r].peak;
-    const float factor = tile_factor(&b->values, mean);
-    vf32 weights = splat(0);
+    float *scores = b->scores[r], *sums = plain_row(&b->values, r);
+    vf32 lanes = splat(0);
     FOR_VECTORS(t, n) {
-        const vf32 weight = exponential(load_f32(b->scores[r] + t) - peak);
-        store_f32(b->scores[r] + t, weight * factor);
-        weights += weight;
+        const vf32 weight = exponential(load_f32(scores + t) - peak);
+        store_f32(scores + t, weight * centre.factor);
+        lanes += weight;
     }
-    const float total = sum_of_lanes(weights);
+    const float total = sum_of_lanes(lanes);
+    const vf32 of_mean = splat(total * centre.factor);
     b->softmaxes[r].total += total;
-    float *sums = plain_row(&b->values, r);
-    FOR_VECTORS(i, mean ? b->values.size : 0)
+    FOR_VECTORS(i, centre.size)
         store_f32(sums + i,
-                  multiply_add(splat(total * factor), load_f16(mean + 2 * i), load_f32(sums + i)));
+                  multiply_add(of_mean, load_f16(centre.mean + 2 * i), load_f32(sums + i)));
 }
 
 __attribute__((noinline)) static void advance_softmax(block *b, int64_t token, int n) {
+    const tile_centre of_keys = centre_at(&b->keys, token),
+                      of_values = centre_at(&b->values, token);
     for (int r = 0; r < b->n_rows; r++) {
-        if (b->sights[r] == SEES_NONE) {
-            memset(b->scores[r], 0, sizeof *b->scores);
-            continue;
-        }
-        const float peak = finish_scores(b, r, n, tile_mean(&b->keys, token));
+        if (b->sights[r] == SEES_NONE) continue;
+        const float peak = finish_scores(b, r, n, of_keys);
         if (peak > b->softmaxes[r].peak) raise_peak(b, r, peak);
-        weigh_scores(b, r, n, tile_mean(&b->values, token));
+    }
+    for (int r = 0; r < b->n_rows; r++) {
+        if (b->sights[r] == SEES_NONE)
+            memset(b->scores[r], 0, sizeof *b->scores);
+        else
+            weigh_scores(b, r, n, of_values);
     }
 }
 

@@ -47,6 +47,11 @@ typedef struct {
 /* Returns false if memory runs out. */
 bool fx_attend(const fx_attention *call, int threads);
 
+/* Copies each head's n_bytes of floats, whole words, to where heads are `step` bytes apart. Returns
+ * whether all are finite. */
+bool fx_put_finite(uint8_t *to, int64_t step, const uint8_t *from, int64_t n_heads, int64_t n_bytes,
+                   fx_format format);
+
 /* Keys and values are unpacked once for this many rows of queries. */
 #define FX_QUERY_BLOCK 48
 

@@ -57,3 +57,17 @@ bool fx_attend(const fx_attention *call, int threads) {
     free(job.softmaxes);
     return !job.lacks_memory;
 }
+
+bool fx_put_finite(uint8_t *to, int64_t step, const uint8_t *from, int64_t n_heads, int64_t n_bytes,
+                   fx_format format) {
+    const uint32_t exponents = format == FX_float32   ? 0x7F800000
+                               : format == FX_float16 ? 0x7C007C00
+                                                      : 0x7F807F80;
+    uint32_t carries = 0; /* one more than an exponent of all ones reaches the sign */
+    for (; n_heads; n_heads--, to += step, from += n_bytes) {
+        const uint32_t *words = memcpy(to, from, n_bytes);
+        for (int64_t i = 0; i < n_bytes / 4; i++)
+            carries |= (words[i] & exponents) + (exponents & ~(exponents << 1));
+    }
+    return !(carries & 0x80008000);
+}

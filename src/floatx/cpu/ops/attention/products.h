@@ -17,7 +17,8 @@ typedef struct {
 
 /* Sets the scores from number `first` on, up to the next PANEL_STEP past n. */
 #define fx_score_panel FX_KERNEL(fx_score_panel)
-void fx_score_panel(row_set queries, const token_panel *panel, int n, tile_scores *scores, int first);
+void fx_score_panel(row_set queries, const token_panel *panel, int n, tile_scores *scores,
+                    int first);
 
 /* Adds the panel's n tokens to the sums, with the weights from number `first` on. */
 #define fx_add_panel FX_KERNEL(fx_add_panel)

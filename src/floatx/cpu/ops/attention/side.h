@@ -8,6 +8,8 @@
 #include "formats/trellis.h"
 #include "products.h"
 
+#include "floatx/formats/gguf/fields.h"
+
 /* Beyond this many rows, tokens are decoded once for all. */
 #define MOST_ROWS_UNDECODED 8
 
@@ -82,7 +84,7 @@ FX_INLINE void fill_panel(side *s, int64_t token, int n, token_panel *panel) {
     panel->form = FLOATS, panel->width = s->width;
     for (int64_t row = 0, run; row < n_rows; row += run) {
         run = fx_seek_run(&s->reader, NULL, first + row, n_rows - row);
-        if (may_stay && run == n_rows && take_undecoded(panel, &s->reader)) return;
+        if (may_stay && run == n_rows && take_undecoded(panel, &s->reader, n)) return;
         float *to = panel->floats + (row << s->row_shift) * s->width;
         fx_read_rest(&s->reader, to);
         /* Rows that end within a vector make no runs. */
@@ -90,15 +92,18 @@ FX_INLINE void fill_panel(side *s, int64_t token, int n, token_panel *panel) {
     }
 }
 
-/* The float16 mean of the tile that begins at that token, or NULL. */
-FX_INLINE const uint8_t *tile_mean(const side *s, int64_t token) {
-    return s->centres ? s->centres + token / FX_TOKEN_TILE * centre_bytes(s) : NULL;
-}
+typedef struct {
+    const uint8_t *mean; /* float16 */
+    int64_t size;        /* 0 if there is none */
+    float factor;
+} tile_centre;
 
-FX_INLINE float tile_factor(const side *s, const uint8_t *mean) {
-    if (!mean) return 1;
-    uint8_t exponent[2 * FX_LANES] = {mean[2 * s->size], mean[2 * s->size + 1]};
-    return first_lane(as_f32((vu32)(round_to_i32(load_f16(exponent)) + 127) << 23));
+/* Of the tile that begins at that token. */
+FX_INLINE tile_centre centre_at(const side *s, int64_t token) {
+    if (!s->centres) return (tile_centre){.factor = 1};
+    const uint8_t *mean = s->centres + token / FX_TOKEN_TILE * centre_bytes(s);
+    const vi32 exponent = round_to_i32(splat_f16(mean + 2 * s->size));
+    return (tile_centre){mean, s->size, first_lane(as_f32((vu32)(exponent + 127) << 23))};
 }
 
 #endif

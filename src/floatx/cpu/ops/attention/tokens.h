@@ -22,10 +22,12 @@ typedef struct {
     int64_t width; /* of a token, in whole vectors */
     float *floats; /* with room for a tile more */
     fx_panel levels;
+    uintptr_t next; /* where the next panel is likely to be stored, but for FLOATS */
+    int token_bytes;
 
     const uint8_t *groups;
     const double *pairs;
-    float scales[PANEL_TOKENS];     /* which loads leave out */
+    float scales[PANEL_TOKENS];    /* which loads leave out */
     float signs[FX_TCQ_GROUP / 2]; /* of a pair's second run */
 } token_panel;
 
@@ -51,7 +53,8 @@ FX_INLINE void load_tokens(const token_panel *p, token_form form, int64_t item, 
     if (form == FLOATS) {
         *v = load_f32(p->floats + item * p->width + channel);
     } else if (form == LEVELS) {
-        const int64_t group = item * (p->width >> __builtin_ctz(FX_GROUP)) + unit + later / FX_GROUP;
+        const int64_t group =
+            item * (p->width >> __builtin_ctz(FX_GROUP)) + unit + later / FX_GROUP;
         *v = multiply_add(to_f32(load_i8(p->levels.levels + group * FX_GROUP + later % FX_GROUP)),
                           splat(p->levels.scale[group]), splat(p->levels.offset[group]));
     } else {
@@ -65,9 +68,16 @@ FX_INLINE void load_tokens(const token_panel *p, token_form form, int64_t item, 
     }
 }
 
+/* Products ask for the next panel bit by bit. All at once, it would stall them. */
+FX_INLINE void prefetch_next(const token_panel *p, token_form form, int64_t first, int n_bytes) {
+    for (int i = 0; form != FLOATS && i < n_bytes; i += FX_LINE)
+        __builtin_prefetch((const void *)(p->next + first + i));
+}
+
 FX_INLINE void open_tokens(token_panel *p, float *floats) {
     p->floats = floats, p->levels.may_borrow = false;
-    FOR_VECTORS(i, 64) store_f32(p->signs + i, with_signs_of_run(splat(1), 64, (64 + i) / FX_LANES));
+    FOR_VECTORS(i, 64)
+        store_f32(p->signs + i, with_signs_of_run(splat(1), 64, (64 + i) / FX_LANES));
 }
 
 FX_INLINE void lend_groups(token_panel *p, const fx_reader *reader) {
@@ -76,24 +86,26 @@ FX_INLINE void lend_groups(token_panel *p, const fx_reader *reader) {
     const int n_groups = (int)(reader->cols / FX_TCQ_GROUP);
     p->form = is_paired ? (is_tcq3 ? TCQ3_PAIRED : TCQ2_PAIRED) : (is_tcq3 ? TCQ3 : TCQ2);
     p->groups = reader->row, p->pairs = reader->tensor->side[FX_TCQ_PAIRS];
-    fx_prefetch(reader, p->groups, n_groups * group_bytes);
     for (int g = 0; g < n_groups; g++) {
         const float scale = first_lane(load_f16(p->groups + g * group_bytes));
         p->scales[g << is_paired] = p->scales[(g << is_paired) + is_paired] = scale;
     }
 }
 
-/* Takes the reader's run, of whole steps of tokens, in a form other than FLOATS if it has one. */
-FX_INLINE bool take_undecoded(token_panel *p, fx_reader *reader) {
-    const fx_format format = reader->tensor->format;
+/* Takes the reader's run, of n tokens in whole steps, in a form other than FLOATS if it has one. */
+FX_INLINE bool take_undecoded(token_panel *p, fx_reader *reader, int n) {
+    const fx_format_info *format = &fx_formats[reader->tensor->format];
     if (FX_LANES == 1 || reader->cols > FX_PANEL || reader->tensor->adjustments.any) return false;
     if (reader->rotated_run == p->width && p->width >= 64) {
         lend_groups(p, reader);
-        return true;
+    } else if (format->gguf_type >= 0 && format->traits & FX_INTEGER_LEVELS) {
+        p->form = LEVELS;
+        fx_panel_function_of(reader->tensor->format)(reader, (int)reader->cols, &p->levels, 0);
+    } else {
+        return false;
     }
-    if (fx_formats[format].gguf_type < 0 || !fx_has_trait(format, FX_INTEGER_LEVELS)) return false;
-    p->form = LEVELS;
-    fx_panel_function_of(format)(reader, (int)reader->cols, &p->levels, 0);
+    p->token_bytes = (int)p->width * format->block_bytes / format->block_values;
+    p->next = (uintptr_t)reader->row + n * p->token_bytes;
     return true;
 }
 

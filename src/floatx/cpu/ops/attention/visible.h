@@ -12,6 +12,9 @@ typedef enum { SEES_NONE, SEES_SOME, SEES_ALL } sight;
 
 FX_INLINE vmask is_hidden(vf32 bias) { return equal_u32(as_u32(bias), as_u32(splat(HIDDEN))); }
 
+/* A hidden score may be anything, even NaN. */
+FX_INLINE vf32 biased(vf32 score, vf32 bias) { return choose(is_hidden(bias), bias, score + bias); }
+
 FX_INLINE void read_mask(const fx_tensor *mask, int64_t row, int64_t position, int n, float *bias) {
     const uint8_t *data = fx_locate_row(mask, row).data;
     if (mask->cols == 1) {

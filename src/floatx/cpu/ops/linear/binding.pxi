@@ -28,8 +28,7 @@ def apply_layer(tuple x not None, Tensor weights not None, bias, bint int8, int 
     cdef int64_t m, n, n_outputs = weights.c.rows
     memory, shape, format = x
     memset(&rows, 0, sizeof(rows))
-    describe_matrix(&rows, <uint8_t *><uintptr_t>memory if type(memory) is int else address(memory),
-                    shape, format)
+    describe_matrix(&rows, first_float(memory), shape, format)
     int8 &= weights.takes_int8
     if rows.cols != weights.c.cols or not (n_outputs and rows.cols and rows.rows):
         return None
