@@ -65,7 +65,7 @@ def test_shapes_and_masks(isa, data):
 def test_centred_tiles_with_several_tokens_to_a_block(formats, size, isa, rng):
     cache = fx.KVCache(2, size, formats[0], value_format=formats[1], recent=3)
     cache.append(*(gaussian(rng, 2, 2, 140, size) + gaussian(rng, 2, 2, 1, size)))
-    for group in (1, 2, 3, 7):
+    for group in (1, 2, 7, 9):
         query = gaussian(rng, 2 * group, 1, size)
         assert_attends(cache.attend(query, return_lse=True), query, *cache.dequantize())
 

@@ -27,7 +27,7 @@ typedef struct {
 } side;
 
 FX_INLINE bool is_rotated(fx_tokens tokens) {
-    return fx_has_trait(tokens.tensor->format, FX_ROTATED);
+    return fx_has_trait(tokens.tensor->format, FX_ROTATED) && !tokens.tensor->adjustments.any;
 }
 
 /* All but the place of the rows. */

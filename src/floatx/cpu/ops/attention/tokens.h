@@ -75,7 +75,7 @@ FX_INLINE void prefetch_next(const token_panel *p, token_form form, int64_t firs
 }
 
 FX_INLINE void open_tokens(token_panel *p, float *floats) {
-    p->floats = floats, p->levels.may_borrow = false;
+    p->floats = floats, p->token_bytes = 0, p->levels.may_borrow = false;
     FOR_VECTORS(i, 64)
         store_f32(p->signs + i, with_signs_of_run(splat(1), 64, (64 + i) / FX_LANES));
 }
