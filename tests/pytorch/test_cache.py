@@ -104,6 +104,30 @@ def test_a_padded_sequence_keeps_its_first_tokens_exact(attention):
         cache.crop(-280)
 
 
+@pytest.mark.parametrize(
+    ("kind", "changes"), [("llama", {"is_causal": False}), ("hrm_text", {"prefix_lm": True})]
+)
+@torch.no_grad()
+def test_tokens_that_see_later_ones(kind, changes):
+    """HRM, like PaliGemma, asks the cache whether a call is the first."""
+    model, ids = build(kind, **changes), prompts(20)["input_ids"]
+    logits = []
+    for cache in (transformers.DynamicCache(), fxt.Cache(model, "float32")):
+        for part in ids.split([5, 15], dim=1):
+            result = model(part, token_type_ids=torch.ones_like(part), cache=cache)
+        logits.append(result.logits)
+    assert_close(*logits, atol=1e-4, rtol=1e-4)
+
+
+def test_cached_cross_attention_is_refused_and_not_skipped():
+    config = transformers.MllamaTextConfig(**SIZES, cross_attention_layers=[1])
+    model, ids = transformers.MllamaForCausalLM(config).eval(), prompts(9)["input_ids"]
+    cache = fxt.Cache(model)
+    model(ids, cross_attention_states=torch.ones(1, 7, 128), cache=cache)
+    with pytest.raises(TypeError, match="a packed cache has none"):
+        model(ids, cache=cache)
+
+
 def test_a_copied_prefix_and_a_reset():
     model, inputs = build(), prompts(200)
     expected, prefix = generate(model, inputs), fxt.Cache(model, "float32")
@@ -135,6 +159,10 @@ def test_refusals():
     model, ids = build(), prompts(9)["input_ids"]
     with pytest.raises(AttributeError, match="made for another model"):
         build()(ids, cache=fxt.Cache(model))
+    with pytest.raises(RuntimeError, match="changes them before its attention"):
+        (changing := build("diffllama"))(ids, cache=fxt.Cache(changing))
+    with pytest.raises(ValueError, match="layers with no keys of their own"):
+        fxt.Cache(build("llama", kv_sharing_modes=[None, "reuse"]))
     with pytest.raises(TypeError, match="no window="):
         fxt.Cache(model, window=3)
     with pytest.raises(ValueError, match="unknown format"):

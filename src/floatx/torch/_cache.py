@@ -40,10 +40,16 @@ class Cache(transformers.Cache):
         decoder = _decoder(model)
         kinds, settings = get_layer_types_and_kwargs(decoder.config.get_text_config(decoder=True))
         if others := set(kinds) - set(_LAYER_TYPES):
-            raise ValueError(f"the model has layers of {min(others)}, which Cache cannot hold")
+            which = "with no keys of their own" if "dummy" in others else f"of {min(others)}"
+            raise ValueError(f"the model has layers {which}, which Cache cannot hold")
         _switch_attention(decoder)
         windows = (setting.get("sliding_window") for setting in settings)
         super().__init__([Layer({"format": format, "window": w, **options}) for w in windows])
+
+    @property
+    def is_initialized(self) -> bool:
+        """By this, models such as PaliGemma tell the prompt from later calls."""
+        return any(layer.is_initialized for layer in self.layers)
 
     @property
     def nbytes(self) -> int:

@@ -30,17 +30,32 @@ class NewTokens:
     def __getitem__(self, index: Any) -> NoReturn:
         raise TypeError(_MISUSE)
 
+    @classmethod
+    def __torch_function__(cls, *args: Any, **kwargs: Any) -> NoReturn:
+        raise RuntimeError(_MISUSE)
+
 
 class Layer(CacheLayerMixin):
     is_croppable = True
     supports_early_init = False
 
     def __init__(self, options: dict[str, Any]) -> None:
-        super().__init__()
         self.options, self.is_sliding = options, options["window"] is not None
         self.reset()
 
     # ---- What transformers asks of a layer ----
+
+    @property
+    def is_initialized(self) -> bool:
+        return self.tokens is not None
+
+    @property
+    def keys(self) -> None:
+        """None would tell a model that the layer is empty, and it might then skip the layer."""
+        if self.is_initialized:
+            raise TypeError(_MISUSE)
+
+    values = keys
 
     def reset(self) -> None:
         self.tokens: KVCache | None = None
@@ -131,9 +146,7 @@ class Layer(CacheLayerMixin):
             past, new = (None, None) if mask is None else (mask[..., :n_past], mask[..., n_past:])
             parts = [
                 tokens.attend(query, mask=past, return_lse=True, **how),
-                attention(
-                    query, keys, values, mask=new, causal=new is None, return_lse=True, **how
-                ),
+                attention(query, keys, values, mask=new, return_lse=True, **how),
             ]
             tokens.append(keys, values, threads=threads_for(_ENCODING_COST * keys.numel()))
             result = _joined(parts, sinks).to(query.dtype)
