@@ -1,0 +1,1 @@
+"""What needs a running model: statistics, the choice of types, and evaluation."""
