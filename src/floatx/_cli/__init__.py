@@ -9,10 +9,16 @@ from collections.abc import Sequence
 
 from floatx._base.version import __version__
 
-from . import compare, convert, info, inspect
+from . import compare, convert, evaluate, info, inspect
 from .text import plain
 
-_COMMANDS = {"convert": convert, "inspect": inspect, "compare": compare, "info": info}
+_COMMANDS = {
+    "convert": convert,
+    "inspect": inspect,
+    "compare": compare,
+    "evaluate": evaluate,
+    "info": info,
+}
 _OPEN_FILES = 10240  # the most that macOS grants
 
 

@@ -1,11 +1,11 @@
-"""The picture of a comparison: a row for each kind of tensor, and a column for each layer."""
+"""What plots share, and that of a comparison: kinds of tensor in rows, and layers in columns."""
 
 from __future__ import annotations
 
 import importlib.util
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,7 +30,7 @@ _INFINITE = "magenta"
 
 
 def check(path: Path) -> None:
-    """Before the comparison, which may take an hour."""
+    """Before the work, which may take an hour."""
     if not importlib.util.find_spec("matplotlib"):
         raise ImportError("--plot needs Matplotlib; install floatx[plot]")
     if path.suffix.lower() not in _SUFFIXES:
@@ -42,18 +42,26 @@ def check(path: Path) -> None:
 
 
 def draw(result: Comparison, path: Path, a: str, b: str, imatrix: str | None) -> None:
+    names = {"Error of": b, "against": a} | ({"with the importance of": imatrix} if imatrix else {})
+    save(path, lambda: _figure(result, heading(names)))
+
+
+def save(path: Path, figure: Callable[[], Figure]) -> None:
     from matplotlib import style
 
     from floatx.checkpoint.files.publishing import replacing
 
-    names = {"Error of": b, "against": a} | ({"with the importance of": imatrix} if imatrix else {})
     # The user's own style may send every name through TeX.
     with style.context("default"), replacing(path) as file:
-        title = [f"{role} {_label(name, _TITLE_CHARACTERS)}" for role, name in names.items()]
-        _figure(result, title).savefig(file, format=path.suffix[1:].lower(), dpi=120)
+        figure().savefig(file, format=path.suffix[1:].lower(), dpi=120)
 
 
-def _label(name: str, most: int) -> str:
+def heading(names: dict[str, str]) -> list[str]:
+    """A line for each name, after its role."""
+    return [f"{role} {label(name, _TITLE_CHARACTERS)}" for role, name in names.items()]
+
+
+def label(name: str, most: int = _LABEL_CHARACTERS) -> str:
     """With escapes, not boxes, for what the font lacks."""
     from matplotlib.font_manager import FontProperties, findfont, get_font
 
@@ -111,7 +119,7 @@ def _by_kind(axes: Axes, kinds: Sequence[Kind], measure: str) -> None:
     drawn = axes.barh(range(len(errors)), [min(p, top) for p in percents], color=colours)
     labels = ["no importance" if e is None else f"{100 * e:.3g}" for e in errors]
     axes.bar_label(drawn, labels, padding=3, fontsize=8)
-    names = [_label(kind.name, _LABEL_CHARACTERS) for kind in kinds]
+    names = [label(kind.name) for kind in kinds]
     axes.set_yticks(range(len(kinds)), names, fontsize=9, parse_math=False)
     axes.set(xlabel="all layers, %", xlim=(0, 1.35 * top), ylim=(len(kinds) - 0.5, -0.5))
 

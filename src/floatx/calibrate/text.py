@@ -22,10 +22,14 @@ def read_tokens(path: str | os.PathLike[str], tokenizer: Any, most: int) -> list
     with open(path, encoding="utf-8-sig") as file:
         while len(tokens) < enough and (more := _read(file, len(text) or first)):
             text += more
-            tokens = tokenizer.encode(
-                text, add_special_tokens=False, split_special_tokens=True, verbose=False
-            )
+            tokens = tokenize(text, tokenizer)
     return tokens[:most]
+
+
+def tokenize(text: str, tokenizer: Any) -> list[int]:
+    return tokenizer.encode(
+        text, add_special_tokens=False, split_special_tokens=True, verbose=False
+    )
 
 
 def _read(file: TextIO, n_characters: int) -> str:
