@@ -142,6 +142,18 @@ def dump(path, value):
     path.write_text(json.dumps(value), "utf-8")
 
 
+def prose():
+    """A few thousand tokens on one line, which repeat no passage."""
+    return " ".join(" ".join(_corpus()[-200:]).split())
+
+
+def spoil(path, value):
+    """Puts `value` in a norm of the first layer of a GGUF file, which it returns."""
+    tensors = pytest.importorskip("gguf").GGUFReader(path, "r+").tensors
+    next(t for t in tensors if t.name == "blk.0.ffn_norm.weight").data[0] = value
+    return path
+
+
 def _corpus():
     """Merges that run across the places where the rules differ show a wrong rule."""
     rng, words = random.Random(0), " ".join(TEXTS).split(" ")

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from . import plot
-from .text import size
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,6 +22,7 @@ def draw(result: Evaluation, path: Path) -> None:
 
 def _figure(result: Evaluation) -> Figure:
     from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
 
     figure = Figure(figsize=(11, max(5.5, 0.25 * len(result.models) + 1.5)), layout="constrained")
     title = plot.heading({"Divergence from": result.reference.name, "on": result.text})
@@ -39,7 +39,10 @@ def _figure(result: Evaluation) -> Figure:
     divergences = [score.kl.value for score in result.models if score.kl]
     if min(divergences, default=0) > 0:
         axes.set_yscale("log")
-    axes.xaxis.set_major_formatter(lambda n_bytes, _: size(n_bytes))
+    sizes = [score.bytes for score in result.models]
+    margin = 0.02 * max(sizes)  # files that differ by a few bytes belong together
+    axes.set_xlim(max(min(sizes) - margin, 0), max(sizes) + margin)
+    axes.xaxis.set_major_formatter(EngFormatter(unit="B"))
     axes.set(xlabel="size", ylabel="mean KL divergence in nats, with its standard error")
     axes.grid(which="both", alpha=0.25)
     legend = axes.legend(points, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
