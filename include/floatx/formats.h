@@ -9,7 +9,7 @@
  *       extra,     bytes that each row has besides its blocks
  *       gguf,      its number in GGUF files, or -1
  *       scales,    where they are: an fx_scale_place
- *       encodes,   on which devices `quantize` and `set_rows` run: an fx_devices
+ *       encodes,   where `quantize` runs, and `set_rows` unless it is in PARTS: an fx_devices
  *       traits)
  *
  * The verbs that only read take every format on both devices. Positions in the list are not stored
@@ -110,7 +110,7 @@ enum {
 
 /* Their sizes are nominal: each tensor states its own. */
 #define FX_CHECKPOINT_FORMATS(X)                                                          \
-    X(packed_int,       checkpoint,   2,   1, 0,  -1, PARTS,  NEITHER, FX_INTEGER_LEVELS) \
+    X(packed_int,       checkpoint,   2,   1, 0,  -1, PARTS,  CPU,     FX_INTEGER_LEVELS) \
     X(bnb4,             checkpoint,   2,   1, 0,  -1, PARTS,  NEITHER, 0)                 \
     X(bnb8,             checkpoint,   1,   1, 0,  -1, PARTS,  NEITHER, FX_INTEGER_LEVELS) \
     X(mxfp4_transposed, checkpoint,   2,   1, 0,  -1, PARTS,  NEITHER, 0)                 \
@@ -135,7 +135,7 @@ enum {
     /* These have no default codebook. */                   \
     X(turbo3_tcq, tcq3,              0, any)                \
     X(turbo2_tcq, tcq2,              0, any)                \
-    /* These are stored by columns. */                      \
+    /* These are stored by columns, and have no encoder. */ \
     X(gptq,       packed_int,        0, any)                \
     X(awq,        packed_int,        0, any)
 // clang-format on

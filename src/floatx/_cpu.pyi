@@ -69,6 +69,10 @@ def put_tokens(
 def encode_gguf(
     source: Tensor, target: Tensor, importance: Tensor | None, threads: int
 ) -> None: ...
+def integer_scales(
+    source: Tensor, target: Tensor, searches: bool, importance: Tensor | None, threads: int
+) -> None: ...
+def round_integers(source: Tensor, target: Tensor, quotients: str, threads: int) -> None: ...
 def apply_layer(
     x: tuple[int | Array, tuple[int, ...], str],
     weights: Tensor,

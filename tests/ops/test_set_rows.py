@@ -40,8 +40,9 @@ def cache(rng):
     return fx.quantize(rng.normal(size=(2, 6, 256)), "tcq3")
 
 
-def test_every_encoder_serves_set_rows():
-    assert [name for name, f in fx.formats().items() if "quantize" in f.verbs] == SETTABLE
+def test_every_encoder_of_rows_serves_set_rows():
+    encoders = [name for name, f in fx.formats().items() if "quantize" in f.verbs]
+    assert [name for name in encoders if name != "packed_int"] == SETTABLE
 
 
 @pytest.mark.parametrize("name", SETTABLE)

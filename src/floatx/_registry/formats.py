@@ -73,8 +73,14 @@ class Traits(NamedTuple):
     def block(self) -> int:
         return self.scale_block or self.block_values
 
+    @property
+    def encodes_rows(self) -> bool:
+        """Whether single rows can be encoded into an array that exists, as a cache needs."""
+        return bool(self.encodes_on) and self.scales != "parts"
+
     def public(self) -> Format:
-        verbs = _READING_VERBS + (("quantize", "set_rows") if self.encodes_on else ())
+        verbs = _READING_VERBS + (("quantize",) if self.encodes_on else ())
+        verbs += ("set_rows",) if self.encodes_rows else ()
         return Format(self.name, self.family, self.bits, self.block, verbs)
 
     def row_bytes(self, cols: int) -> int:
@@ -101,6 +107,8 @@ def _build_registry() -> dict[str, Traits]:
         registry[name] = registry[kernel]._replace(
             name=name, scale_block=int(block), scale_dtype=dtype if int(block) else None
         )
+        if registry[name].scales == "parts":  # another arrangement than the encoder's
+            registry[name] = registry[name]._replace(encodes_on=())
     return registry
 
 

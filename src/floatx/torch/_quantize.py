@@ -36,6 +36,7 @@ def quantize_(
         model: Any tree of modules. It is changed in place, and returned.
         format: A name from `floatx.formats()` that lists "quantize" among its verbs. FP8, FP4 and
             integers get a scale for each row, unless the format has scales of its own.
+            packed_int has `quantize`'s defaults: 4 bits, and a scale for each 128 columns.
         overrides: From patterns such as "*.down_proj.weight" to a format, or to "keep". The first
             that matches the whole name of a weight, or of one that is tied to it, decides.
         activations: As in `floatx.linear`.
@@ -96,7 +97,7 @@ def _adapters(model: nn.Module) -> tuple[str, ...]:
 
 def _misfit(site: Site, format: Traits) -> str | None:
     cols = site.parameter.shape[-2 if site.is_transposed else -1]
-    if cols % format.block:
+    if cols % format.block and format.scales != "parts":
         return f"{format.name} needs rows of a multiple of {format.block}, not {cols}"
     return None if site.parameter.numel() else "it is empty"
 

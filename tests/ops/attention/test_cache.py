@@ -15,7 +15,7 @@ from oracles.attention import assert_attends
 from support import assert_same_bits, is_interrupted
 
 UNFIT = ("float8_e8m0fnu", "turbo3_tcq", "turbo2_tcq")
-FORMATS = [n for n, f in fx.formats().items() if "quantize" in f.verbs and n not in UNFIT]
+FORMATS = [n for n, f in fx.formats().items() if "set_rows" in f.verbs and n not in UNFIT]
 
 
 def tokens(rng, n, leading=(2,), size=32, dtype=np.float32):

@@ -31,7 +31,7 @@ class KVCache:
     Args:
         leading_shape: `(..., kv_heads)`.
         head_size: A multiple of 32.
-        format: A name from `formats()` that lists "quantize", or a float type of 16 or 32 bits.
+        format: A name from `formats()` that lists "set_rows", or a float type of 16 or 32 bits.
         value_format: That of the values, if it is not `format`.
         sinks: How many of the first tokens stay exact.
         recent: How many of the last tokens do, at the least.

@@ -82,7 +82,7 @@ class Tiles(NamedTuple):
 
 def check_format(format: Any, name: str) -> Traits:
     found = find_format(format)
-    if not (found.encodes_on or found.name in OUTPUTS) or found.name == "float8_e8m0fnu":
+    if not (found.encodes_rows or found.name in OUTPUTS) or found.name == "float8_e8m0fnu":
         raise ValueError(f"{name} is {found.name}, in which floatx cannot encode a cache")
     if found.has_codebook:
         codebook_for(found, None)

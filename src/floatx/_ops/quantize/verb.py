@@ -11,9 +11,10 @@ from floatx._qarray.scales import private_copy
 from floatx._qarray.values import Values
 from floatx._registry.formats import Traits, find_format
 
-from . import elements, gguf, rowwise, trellis
+from . import elements, gguf, integers, rowwise, trellis
 
 _ENCODERS: dict[str, Callable[..., Values]] = {
+    "checkpoint": integers.encode,
     "element": elements.encode,
     "gguf": gguf.encode,
     "rowwise": rowwise.encode,
@@ -48,16 +49,17 @@ def quantize(
     Args:
         x: A float array of any rank, or a QArray to encode afresh. Its last axis is the row.
         format: A name from `formats()` that lists "quantize" among its verbs.
-        block: For element formats: compute one scale for each block of this shape.
+        block: For elements and packed_int: compute one scale for each block of this shape.
         scale: For element formats: use these scales. The result has its own copy.
         global_scale: For element formats: use this global scale.
         saturate: For element formats: send overflow to the largest finite value.
-        importance: For GGUF formats: how much each column's error matters.
+        importance: For GGUF formats and packed_int: how much each column's error matters.
         codebook: For trellis formats: a `tcq.Codebook` in place of the default.
         alpha: For trellis formats: a factor on each group's stored norm.
         threads: The most threads to use; by default `cpu_info().threads`.
         check: False skips the test for unencodable input on a GPU, where it would synchronise.
-        options: A family's own options: `recipe` for elements, `accumulate` for trellis formats.
+        options: A family's own options: `recipe` for elements, `accumulate` for trellis formats,
+            and `bits`, `symmetric`, `scale_dtype` and `recipe` for packed_int.
     """
     options |= {
         "block": block,

@@ -79,7 +79,7 @@ def _set_rows(
 
 
 def settable(format: Traits) -> Traits:
-    if not format.encodes_on:
+    if not format.encodes_rows:
         raise ValueError(
             f"floatx cannot encode rows of {format.name}; floatx.formats() tells which"
         )

@@ -5,6 +5,10 @@ cdef extern from "ops/quantize/job.h" nogil:
     ctypedef struct fx_element_options:
         bint saturate, through_bf16
 
+    ctypedef struct fx_integer_options:
+        bint searches
+        const fx_tensor *importance
+
     int64_t fx_block_maxima(const fx_tensor *source, const fx_tensor *target, fx_maximum_of of,
                             int threads)
     void fx_compute_scales(float *maxima, int64_t n, fx_scale_rule rule, fx_format element,
@@ -14,6 +18,10 @@ cdef extern from "ops/quantize/job.h" nogil:
     int64_t fx_encode_gguf(const fx_tensor *source, const fx_tensor *target,
                            const fx_tensor *importance, int threads)
     int64_t fx_encode_rowwise(const fx_tensor *source, const fx_tensor *target, int threads)
+    int64_t fx_integer_scales(const fx_tensor *source, const fx_tensor *target,
+                              fx_integer_options options, int threads)
+    int64_t fx_round_integers(const fx_tensor *source, const fx_tensor *target,
+                              fx_format quotient_format, int threads)
 
 
 def block_maxima(Tensor source not None, Tensor target not None, str of, bint check, int threads):
@@ -58,4 +66,24 @@ def encode_rowwise(Tensor source not None, Tensor target not None, bint check, i
     cdef int64_t fault
     with nogil:
         fault = fx_encode_rowwise(&source.c, &target.c, threads)
+    raise_if_fault(fault)
+
+
+def integer_scales(Tensor source not None, Tensor target not None, bint searches,
+                   Tensor importance, int threads):
+    cdef const fx_tensor *weights = NULL if importance is None else &importance.c
+    cdef fx_integer_options options = fx_integer_options(searches, weights)
+    cdef int64_t fault
+    watch_signals()
+    with nogil:
+        fault = fx_integer_scales(&source.c, &target.c, options, threads)
+    raise_if_interrupted()
+    raise_if_fault(fault)
+
+
+def round_integers(Tensor source not None, Tensor target not None, str quotients, int threads):
+    cdef fx_format format = FORMAT_IDS[quotients]
+    cdef int64_t fault
+    with nogil:
+        fault = fx_round_integers(&source.c, &target.c, format, threads)
     raise_if_fault(fault)

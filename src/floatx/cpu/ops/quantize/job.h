@@ -1,4 +1,4 @@
-/* The encoders of elements, GGUF blocks and fused rows.
+/* The encoders of elements, GGUF blocks, fused rows and packed integers.
  *
  * A `source` may have any format. A `target` has the same rows and columns, and its data is
  * contiguous and is written to. Those that return a number give an fx_fault. */
@@ -37,11 +37,28 @@ int64_t fx_encode_gguf(const fx_tensor *source, const fx_tensor *target,
 /* A fault is the start of a row that the format cannot hold. */
 int64_t fx_encode_rowwise(const fx_tensor *source, const fx_tensor *target, int threads);
 
+typedef struct {
+    bool searches;               /* or else follows compressed-tensors, or with biases MLX */
+    const fx_tensor *importance; /* as for fx_encode_gguf */
+} fx_integer_options;
+
+/* Writes the scales of a packed_int target, and its biases if it has any. Faults are NaN, infinity
+ * and values too large for their dtype. */
+int64_t fx_integer_scales(const fx_tensor *source, const fx_tensor *target,
+                          fx_integer_options options, int threads);
+
+/* Writes its codes. Each (value - bias) / scale is rounded to `quotient_format` on the way. NaN and
+ * infinity are faults. */
+int64_t fx_round_integers(const fx_tensor *source, const fx_tensor *target,
+                          fx_format quotient_format, int threads);
+
 /* Those calls, as their threads see them. */
 typedef struct {
     const fx_tensor *source, *target;
     fx_fault *fault;
     union {
+        fx_integer_options integers;
+        fx_format quotient_format;
         fx_maximum_of maximum_of;
         fx_element_options elements;
         const fx_tensor *importance;

@@ -9,6 +9,8 @@ FX_DISPATCH(fx_chunk_function, fx_compute_scales_chunk);
 FX_DISPATCH(fx_chunk_function, fx_encode_elements_chunk);
 FX_DISPATCH(fx_chunk_function, fx_encode_gguf_chunk);
 FX_DISPATCH(fx_chunk_function, fx_encode_rowwise_chunk);
+FX_DISPATCH(fx_chunk_function, fx_integer_scales_chunk);
+FX_DISPATCH(fx_chunk_function, fx_round_integers_chunk);
 
 /* In values: long enough to be worth waking a thread for. */
 enum { ELEMENT_CHUNK = 1 << 19, GGUF_CHUNK = 1 << 16, ROWWISE_CHUNK = 1 << 18 };
@@ -56,4 +58,18 @@ int64_t fx_encode_rowwise(const fx_tensor *source, const fx_tensor *target, int 
     const fx_encode_job job = {.source = source, .target = target};
     const int64_t batch = 16 * source->cols; /* the widest ISA fits this many rows at once */
     return run(fx_encode_rowwise_chunk, job, FX_CEIL_DIV(ROWWISE_CHUNK, batch) * batch, threads);
+}
+
+int64_t fx_integer_scales(const fx_tensor *source, const fx_tensor *target,
+                          fx_integer_options options, int threads) {
+    const fx_encode_job job = {.source = source, .target = target, .integers = options};
+    const int64_t chunk = options.searches ? GGUF_CHUNK : ELEMENT_CHUNK;
+    return run(fx_integer_scales_chunk, job, FX_MAX(chunk, source->cols), threads);
+}
+
+int64_t fx_round_integers(const fx_tensor *source, const fx_tensor *target,
+                          fx_format quotient_format, int threads) {
+    const fx_encode_job job = {
+        .source = source, .target = target, .quotient_format = quotient_format};
+    return run(fx_round_integers_chunk, job, ELEMENT_CHUNK, threads);
 }

@@ -58,6 +58,11 @@ FX_INLINE bool fx_next_values(fx_source *s) {
     return true;
 }
 
+/* To the nearest float32, float16 or bfloat16. x must not be NaN. */
+FX_INLINE vf32 round_to_dtype(vf32 x, fx_format dtype) {
+    return dtype == FX_float16 ? from_f16(to_f16(x)) : dtype == FX_bfloat16 ? round_to_bf16(x) : x;
+}
+
 /* Of the tile's first value, in C order. */
 FX_INLINE int64_t fx_position(const fx_source *s) { return s->row * s->job->source->cols + s->col; }
 
