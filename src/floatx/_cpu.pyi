@@ -69,6 +69,20 @@ def put_tokens(
 def encode_gguf(
     source: Tensor, target: Tensor, importance: Tensor | None, threads: int
 ) -> None: ...
+def gguf_runs(format: str) -> tuple[int, int]: ...
+def feed_gguf(
+    values: Array, target: Tensor, feedback: tuple[Array, Array, Array], threads: int
+) -> None: ...
+def feed_levels(
+    values: Array,
+    spacing: tuple[float, float, float, float],
+    scales: Array,
+    biases: Array | None,
+    group: int,
+    feedback: tuple[Array, Array, Array],
+    out: Array,
+    threads: int,
+) -> None: ...
 def integer_scales(
     source: Tensor, target: Tensor, searches: bool, importance: Tensor | None, threads: int
 ) -> None: ...

@@ -1,6 +1,6 @@
 """Encodes the element formats: plain casts, given scales and computed scales."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from floatx._qarray.values import Values, describe
 from floatx._registry.formats import SCALE_RULES, Traits, find_format
 
 from .faults import must_check, naming_faults
+from .hessian import Hessian
+from .levels import SPACINGS, feed_back
 from .recipes import Recipe, find_recipe
 
 # Beyond this, or its reciprocal, some products with an e4m3 scale are not normal float32s.
@@ -33,8 +35,21 @@ def encode(
     global_scale: Any = None,
     saturate: bool = True,
     recipe: str | None = None,
+    hessian: Any = None,
 ) -> Values:
     job = _Job(x, format, _empty_codes(x, format), saturate, threads, check)
+    if hessian is None:
+        return _rounded(job, block, scale, global_scale, recipe)
+    if not saturate:
+        raise ValueError("saturate=False is for casts and given scales; hessian= saturates")
+    if format.kernel not in SPACINGS:
+        raise TypeError(f"{format.name} has no use for hessian=")
+    hessian = Hessian.of(hessian, x.shape)
+    return job.with_feedback(_rounded(job, block, scale, global_scale, recipe), hessian)
+
+
+def _rounded(job: "_Job", block: Any, scale: Any, global_scale: Any, recipe: str | None) -> Values:
+    format = job.format
     if scale is None and (block is not None or format.scale_dtype):
         return job.with_computed_scales(find_recipe(format, recipe), block, global_scale)
     if recipe is not None and format.name != "nvfp4":  # there it tells how global_scale applies
@@ -109,6 +124,20 @@ class _Job:
             global_scale=global_scale,
             global_divide=recipe.global_divide,
         )
+
+    def with_feedback(self, q: Values, hessian: Hessian) -> Values:
+        """Gives `q`, which has this job's codes, other codes for the same scales."""
+        shape, whole = self.x.shape, tuple(max(size, 1) for size in self.x.shape)
+        self._maxima(whole)  # which refuses what is not finite
+        block = q.scales.block if q.scales else whole
+        scale = _effective_scales(q) if q.scales else np.ones(grid_shape(shape, block), "f4")
+        bias = q.operand("bias")
+        homes = np.ix_(*(np.arange(n) // size for n, size in zip(shape[:-1], block, strict=False)))
+        grids = scale[homes], None if bias is None else bias[homes]
+        spacing = SPACINGS[self.format.kernel]
+        levels = feed_back(self.x, spacing, *grids, block[-1], hessian, self.threads)
+        replace(self, x=describe(levels, "float32"), format=find_format(self.format.kernel)).cast()
+        return q
 
     def _grid(self, numbers: Array, block: Shape, **scaling: Any) -> Values:
         """The codes with `numbers` for scales, which tells kernels the block of each value."""
@@ -185,18 +214,26 @@ def _round_to_odd(wide: Array) -> Array:
     return narrow
 
 
-def check_given_scales(q: Values) -> None:
-    """Raises ValueError for the first scale that values cannot be divided by."""
-    scales, xp = q.scales, namespace_of(q.data)
+def _effective_scales(q: Values) -> Array:
+    """As float32, with the global scale in them."""
+    scales = q.scales
     assert scales is not None
-    name = "scale" if scales.global_scale is None else "scale with global_scale"
-    numbers = dequantize(
-        xp.ones(scales.scale.shape, np.uint8),
+    numbers: Array = dequantize(
+        namespace_of(q.data).ones(scales.scale.shape, np.uint8),
         "uint8",
         scale=scales.scale,
         global_scale=scales.global_scale,
         global_divide=scales.global_divide,
     )
+    return numbers
+
+
+def check_given_scales(q: Values) -> None:
+    """Raises ValueError for the first scale that values cannot be divided by."""
+    scales, xp = q.scales, namespace_of(q.data)
+    assert scales is not None
+    name = "scale" if scales.global_scale is None else "scale with global_scale"
+    numbers = _effective_scales(q)
     magnitudes = numbers.view(np.uint32) & 0x7FFFFFFF
     bad = xp.argwhere((magnitudes == 0) | (magnitudes >= 0x7F800000))
     if len(bad):

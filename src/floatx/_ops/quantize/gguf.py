@@ -1,4 +1,4 @@
-"""Encodes GGUF blocks, with or without importance (cpu/ops/quantize/gguf)."""
+"""Encodes GGUF blocks, plainly, by importance or with error feedback (cpu/ops/quantize/gguf)."""
 
 from typing import Any
 
@@ -13,14 +13,26 @@ from floatx._qarray.values import Values, describe
 from floatx._registry.formats import Traits
 
 from .faults import naming_faults
+from .hessian import Hessian, as_matrix
 
 
 def encode(
-    x: Values, format: Traits, *, threads: int, check: bool, importance: Any = None
+    x: Values,
+    format: Traits,
+    *,
+    threads: int,
+    check: bool,
+    importance: Any = None,
+    hessian: Any = None,
 ) -> Values:
     if not x.shape:
         raise ValueError(f"{format.name} needs rows of {format.block} values, not one number")
     q = Values(np.empty((*x.shape[:-1], format.row_bytes(x.shape[-1])), np.uint8), format, x.shape)
+    if hessian is not None:
+        feedback = Hessian.of(hessian, x.shape, importance).feedback(*_cpu.gguf_runs(format.name))
+        with naming_faults(x, format):
+            _cpu.feed_gguf(as_matrix(x, threads), q.handle(), feedback, threads)
+        return q
     if importance is not None:
         importance = describe(_checked_importance(importance, x.shape), "float32").handle()
     with naming_faults(x, format):

@@ -10,11 +10,13 @@ from floatx._base.arrays import Array, Shape
 from floatx._base.dtypes import OUTPUTS, output_name
 from floatx._qarray.arrangements import n_words
 from floatx._qarray.scales import full_block
-from floatx._qarray.values import Values, describe, rebuild
+from floatx._qarray.values import Values, describe, floats, rebuild
 from floatx._registry.formats import REGISTRY, Traits
 
 from .faults import naming_faults
 from .gguf import _checked_importance
+from .hessian import Hessian
+from .levels import Spacing, feed_back
 
 _FORMAT = REGISTRY["packed_int"]
 _SEARCH = "search"
@@ -59,8 +61,11 @@ def encode(
     scale_dtype: Any = None,
     recipe: str | None = None,
     importance: Any = None,
+    hessian: Any = None,
 ) -> Values:
     scheme = check_scheme(x, bits, block, symmetric, scale_dtype, recipe)
+    if hessian is not None:
+        return _with_feedback(x, scheme, Hessian.of(hessian, x.shape, importance), threads)
     grids = choose_grids(x, scheme, threads, importance)
     if scheme.recipe == "mlx":  # which finds its codes before it rounds the scales
         exact = choose_grids(x, scheme._replace(scale_dtype="float32"), threads)
@@ -128,6 +133,18 @@ def round_values(x: Values, scheme: Scheme, grids: Grids, threads: int) -> Value
     with naming_faults(x, _FORMAT):
         _cpu.round_integers(x.handle(), q.handle(), quotients, threads)
     return q
+
+
+def _with_feedback(x: Values, scheme: Scheme, hessian: Hessian, threads: int) -> Values:
+    costs = hessian.feedback().costs if scheme.recipe == _SEARCH and x.shape[-1] else None
+    grids = choose_grids(x, scheme, threads, costs)
+    spacing = Spacing(scheme.lowest, scheme.highest)
+    levels = feed_back(x, spacing, *grids, scheme.group_size, hessian, threads)
+    units = Grids(np.ones_like(grids.scale), None)
+    if grids.bias is not None:
+        units = units._replace(bias=np.zeros_like(grids.bias))
+    exact = scheme._replace(recipe=_SEARCH)
+    return _packed(x.shape, scheme, grids, round_values(floats(levels), exact, units, threads).data)
 
 
 def _packed(shape: Shape, scheme: Scheme, grids: Grids, words: Array | None = None) -> Values:

@@ -36,6 +36,7 @@ def quantize(
     global_scale: Any = None,
     saturate: bool = True,
     importance: Any = None,
+    hessian: Any = None,
     codebook: Any = None,
     alpha: float = 1.0,
     threads: int | None = None,
@@ -54,6 +55,9 @@ def quantize(
         global_scale: For element formats: use this global scale.
         saturate: For element formats: send overflow to the largest finite value.
         importance: For GGUF formats and packed_int: how much each column's error matters.
+        hessian: For those and elements, in place of `importance`: the `[K, K]` mean of `v vᵀ` over
+            the vectors that `x` will multiply. Each value then makes up for the errors of others.
+            The bytes repeat on one machine, but depend on its BLAS.
         codebook: For trellis formats: a `tcq.Codebook` in place of the default.
         alpha: For trellis formats: a factor on each group's stored norm.
         threads: The most threads to use; by default `cpu_info().threads`.
@@ -67,6 +71,7 @@ def quantize(
         "global_scale": private_copy(global_scale, "global_scale"),
         "saturate": saturate,
         "importance": importance,
+        "hessian": hessian,
         "codebook": codebook,
         "alpha": alpha,
     }
@@ -81,6 +86,8 @@ def encode(
     given = encoder_options(format, options)
     if not on_host(source.data) and "cuda" not in format.encodes_on:
         raise TypeError(f"floatx encodes {format.name} on the CPU only; move x to the host")
+    if not on_host(source.data) and "hessian" in given:
+        raise TypeError("floatx encodes with hessian= on the CPU only; move x to the host")
     encoder = _ENCODERS[format.family]
     return encoder(source, format, threads=thread_count(threads), check=check, **given)
 
@@ -100,5 +107,5 @@ def _is_default(name: str, value: Any) -> bool:
         return bool(value)
     if name == "alpha":
         return isinstance(value, (int, float)) and value == 1
-    optional = ("block", "scale", "global_scale", "importance", "codebook", "recipe")
+    optional = ("block", "scale", "global_scale", "importance", "hessian", "codebook", "recipe")
     return value is None and name in optional

@@ -52,6 +52,39 @@ int64_t fx_integer_scales(const fx_tensor *source, const fx_tensor *target,
 int64_t fx_round_integers(const fx_tensor *source, const fx_tensor *target,
                           fx_format quotient_format, int threads);
 
+/* How a Hessian has columns make up for each other's errors. Column order[j] is rounded j-th, after
+ * pull[j][i] times the error of each earlier one has been added to it. What its own rounding then
+ * adds to the layer's error is its square times costs[order[j]]. */
+typedef struct {
+    int64_t cols; /* below 2^27 */
+    const int32_t *order;
+    const float *pull, *costs;
+} fx_feedback;
+
+/* For a GGUF type, `order` must keep each sub-block together, and within it the values that are
+ * rounded as one, in their own order. */
+typedef struct {
+    int sub_block, together;
+} fx_gguf_runs;
+
+fx_gguf_runs fx_runs_of_gguf(fx_format format);
+
+/* As fx_encode_gguf, with feedback. The values are contiguous. */
+int64_t fx_feed_gguf(const float *values, const fx_tensor *target, fx_feedback feedback,
+                     int threads);
+
+/* A value stands for level * scale + bias. Levels lie `precision` times the power of two below them
+ * apart, but at least `step`. Each row has a scale and a bias for every `group` columns. */
+typedef struct {
+    float lowest, highest, precision, step;
+    const float *scales, *biases; /* the latter may be NULL */
+    int64_t group;
+} fx_levels;
+
+/* Finds the level of each value, with feedback. The values are finite. */
+int64_t fx_feed_levels(const float *values, int64_t rows, const fx_levels *levels,
+                       fx_feedback feedback, float *out, int threads);
+
 /* Those calls, as their threads see them. */
 typedef struct {
     const fx_tensor *source, *target;
@@ -66,6 +99,25 @@ typedef struct {
     /* A chunk is some whole rows, or else whole tiles of one. */
     int64_t chunk_rows, chunk_cols, chunks_per_row;
 } fx_encode_job;
+
+enum { FX_FEEDBACK_ROWS = 48 }; /* in a chunk */
+
+typedef struct {
+    const float *values;
+    int64_t rows;
+    fx_feedback feedback;
+    fx_fault *fault;
+    union {
+        struct {
+            fx_format format;
+            uint8_t *blocks;
+        };
+        struct {
+            const fx_levels *levels;
+            float *out;
+        };
+    };
+} fx_feedback_job;
 
 enum { FX_SCALES_PER_CHUNK = 1 << 17 };
 

@@ -11,6 +11,8 @@ FX_DISPATCH(fx_chunk_function, fx_encode_gguf_chunk);
 FX_DISPATCH(fx_chunk_function, fx_encode_rowwise_chunk);
 FX_DISPATCH(fx_chunk_function, fx_integer_scales_chunk);
 FX_DISPATCH(fx_chunk_function, fx_round_integers_chunk);
+FX_DISPATCH(fx_chunk_function, fx_feed_gguf_chunk);
+FX_DISPATCH(fx_chunk_function, fx_feed_levels_chunk);
 
 /* In values: long enough to be worth waking a thread for. */
 enum { ELEMENT_CHUNK = 1 << 19, GGUF_CHUNK = 1 << 16, ROWWISE_CHUNK = 1 << 18 };
@@ -72,4 +74,30 @@ int64_t fx_round_integers(const fx_tensor *source, const fx_tensor *target,
     const fx_encode_job job = {
         .source = source, .target = target, .quotient_format = quotient_format};
     return run(fx_round_integers_chunk, job, ELEMENT_CHUNK, threads);
+}
+
+static int64_t feed(fx_chunk_function *const kernels[], fx_feedback_job job, int threads) {
+    fx_fault fault = FX_NO_FAULT;
+    job.fault = &fault;
+    fx_parallel_for(kernels[fx_active_isa()], &job, FX_CEIL_DIV(job.rows, FX_FEEDBACK_ROWS),
+                    threads);
+    return fault;
+}
+
+fx_gguf_runs fx_runs_of_gguf(fx_format format) {
+    extern fx_gguf_runs fx_runs_of_scalar(fx_format);
+    return fx_runs_of_scalar(format);
+}
+
+int64_t fx_feed_gguf(const float *values, const fx_tensor *target, fx_feedback feedback,
+                     int threads) {
+    const fx_feedback_job job = {values, target->rows, feedback, .format = target->format,
+                                 .blocks = (uint8_t *)target->data};
+    return feed(fx_feed_gguf_chunk, job, threads);
+}
+
+int64_t fx_feed_levels(const float *values, int64_t rows, const fx_levels *levels,
+                       fx_feedback feedback, float *out, int threads) {
+    const fx_feedback_job job = {values, rows, feedback, .levels = levels, .out = out};
+    return feed(fx_feed_levels_chunk, job, threads);
 }

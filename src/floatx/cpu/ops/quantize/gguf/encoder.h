@@ -3,17 +3,20 @@
  * Each lane encodes a block of its own, and no lane ever looks at another. So the code reads as if
  * it were scalar, and the bytes cannot depend on the ISA or on which blocks are encoded together.
  *
- *     blocks.c    the formats; moves blocks into lanes and bytes out of them
- *     search.c    finds the scales, for every format
- *     levels.c    rounds values one by one, given the scales
- *     grids.c     rounds them eight at a time, to a codebook
- *     nearest.h   finds the nearest entry of a codebook
- *     direct.h    ggml's rules for Q4_0 to Q8_0, which do not search
- *     pack.h      lays the result out in bytes */
+ *     types.c           the formats
+ *     blocks.c          encodes each block for itself
+ *     with_feedback.c   encodes rows, in which each value makes up for the errors of others
+ *     blocks.h          moves blocks into lanes and bytes out of them
+ *     search.c          finds the scales, for every format
+ *     levels.c          rounds values one by one, given the scales
+ *     grids.c           rounds them eight at a time, to a codebook
+ *     nearest.h         finds the nearest entry of a codebook
+ *     direct.h          ggml's rules for Q4_0 to Q8_0, which do not search
+ *     pack.h            lays the result out in bytes */
 #ifndef FLOATX_GGUF_ENCODER_H
 #define FLOATX_GGUF_ENCODER_H
 
-#include "simd/simd.h"
+#include "ops/quantize/feedback/strip.h"
 
 #include "floatx/encode/rounding.h"
 
@@ -31,6 +34,7 @@ typedef struct {
 typedef struct {
     const vf32 *x, *w;
     int n;
+    fx_coupling *coupling; /* if each value is to make up for the errors of those before it */
 } fx_sub_block;
 
 /* Maps a level to the value scale * (level + lift) - min. No format has both lift and min. */
@@ -61,6 +65,7 @@ typedef struct fx_alphabet fx_alphabet;
 struct fx_alphabet {
     /* Finds the codes that come nearest to the values. Stores them, or sums if `codes` is NULL. */
     fx_sums (*round)(const fx_alphabet *, fx_sub_block, const fx_line *, vu32 *codes);
+    int together;          /* values that are rounded as one */
     float lowest, highest; /* levels */
     float lift;            /* what a sub-block's flag adds to its levels; 0 without flags */
     /* Optional: a quicker `round` for trial scales, which may pick the second nearest code. */
@@ -104,6 +109,18 @@ typedef struct {
  * not finite, or is too large for the format, come out meaningless. */
 #define fx_search_block FX_KERNEL(fx_search_block)
 void fx_search_block(const fx_search *search, int n, vf32 *x, vf32 *importance, fx_fields *out);
+
+/* The same in two steps, for error feedback. This one sets d and dmin, for a format whose blocks
+ * have several sub-blocks, from values that are yet to move. */
+#define fx_guess_block_scales FX_KERNEL(fx_guess_block_scales)
+void fx_guess_block_scales(const fx_search *search, int n, vf32 *x, vf32 *importance,
+                           fx_fields *out);
+
+/* This one encodes a run as sub-block j. Its codes come apart, as its values are in another order.
+ */
+#define fx_search_run FX_KERNEL(fx_search_run)
+void fx_search_run(const fx_search *search, fx_run *run, vf32 *importance, int j, fx_fields *out,
+                   vu32 *codes);
 
 /* The first value of the largest magnitude, and the least and the greatest. */
 typedef struct {

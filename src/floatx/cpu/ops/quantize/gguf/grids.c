@@ -141,24 +141,40 @@ FX_INLINE void store_codes(grid g, const rounded *r, vu32 *codes) {
     }
 }
 
-#define ALPHABET(name, g, rule, unit, lowest, highest, lift_)                              \
-    static fx_sums round_to_##name(const fx_alphabet *alphabet, fx_sub_block sub,          \
-                                   const fx_line *line, vu32 *codes) {                     \
-        (void)alphabet;                                                                    \
-        fx_sums sums = {0};                                                                \
-        for (int i = 0; i < sub.n; i += 8) {                                               \
-            const eight e = {sub.x + i, sub.w + i, line->scale * unit, line->lift / unit}; \
-            rounded r;                                                                     \
-            rule(g, e, &r);                                                                \
-            if (codes)                                                                     \
-                store_codes(g, &r, codes + i);                                             \
-            else                                                                           \
-                add_eight(e, &r, &sums);                                                   \
-        }                                                                                  \
-        return (fx_sums){sums.rr, sums.rv * unit, sums.vv * (unit * unit), sums.v * unit}; \
-    }                                                                                      \
-    const fx_alphabet FX_ALPHABET(name) = {round_to_##name, lowest * unit, highest * unit, \
-                                           lift_ * unit, NULL};
+/* The eight from `first`, as earlier errors would have them if they needed no rounding. */
+static const vf32 *aim_eight(fx_sub_block sub, int first, vf32 *out) {
+    for (int i = first; i < first + 8; i++) {
+        out[i - first] = fx_aim(sub.coupling, i, sub.x[i]);
+        sub.coupling->errors[i] = sub.x[i] - out[i - first];
+    }
+    return out;
+}
+
+FX_INLINE void add_errors(eight e, const rounded *r, vf32 *errors) {
+    for (int i = 0; i < 8; i++) errors[i] += fmadd(-e.scale, r->v[i], e.x[i]);
+}
+
+#define ALPHABET(name, g, rule, unit, lowest, highest, lift_)                                   \
+    static fx_sums round_to_##name(const fx_alphabet *alphabet, fx_sub_block sub,               \
+                                   const fx_line *line, vu32 *codes) {                          \
+        (void)alphabet;                                                                         \
+        fx_sums sums = {0};                                                                     \
+        for (int i = 0; i < sub.n; i += 8) {                                                    \
+            vf32 aimed[8];                                                                      \
+            const vf32 *x = sub.coupling ? aim_eight(sub, i, aimed) : sub.x + i;                \
+            const eight e = {x, sub.w + i, line->scale * unit, line->lift / unit};              \
+            rounded r;                                                                          \
+            rule(g, e, &r);                                                                     \
+            if (sub.coupling) add_errors(e, &r, sub.coupling->errors + i);                      \
+            if (codes)                                                                          \
+                store_codes(g, &r, codes + i);                                                  \
+            else                                                                                \
+                add_eight(e, &r, &sums);                                                        \
+        }                                                                                       \
+        return (fx_sums){sums.rr, sums.rv * unit, sums.vv * (unit * unit), sums.v * unit};      \
+    }                                                                                           \
+    const fx_alphabet FX_ALPHABET(name) = {round_to_##name, 8,   lowest * unit, highest * unit, \
+                                           lift_ * unit,    NULL};
 
 // clang-format off
 /*       name     grid     rule         unit    levels   lift */

@@ -3,18 +3,28 @@
 
 #include "floatx/formats/gguf/levels.h"
 
+FX_INLINE vf32 aimed(fx_sub_block sub, int i) {
+    return sub.coupling ? fx_aim(sub.coupling, i, sub.x[i]) : sub.x[i];
+}
+
+/* Tells the compiler so, which then makes a loop without the coupling. */
+FX_INLINE fx_sub_block uncoupled(fx_sub_block sub) {
+    return (fx_sub_block){sub.x, sub.w, sub.n, NULL};
+}
+
 /* ---- Consecutive integers. Codes count from the lowest. ---- */
 
-static fx_sums round_evenly(const fx_alphabet *alphabet, fx_sub_block sub, const fx_line *line,
-                            vu32 *codes) {
+FX_INLINE fx_sums round_to_integers(const fx_alphabet *alphabet, fx_sub_block sub,
+                                    const fx_line *line, vu32 *codes) {
     const vf32 scale = line->scale, inverse = inverse_or_zero(scale), min = line->min;
     const vf32 lowest = splat(FX_ROUNDER + alphabet->lowest);
     const vf32 highest = splat(FX_ROUNDER + alphabet->highest);
     fx_sums sums = {0};
     for (int i = 0; i < sub.n; i++) {
-        const vf32 x = sub.x[i] + min;
+        const vf32 x = aimed(sub, i) + min;
         const vf32 sum = minimum(maximum(fmadd(x, inverse, splat(FX_ROUNDER)), lowest), highest);
         const vf32 v = sum - FX_ROUNDER;
+        if (sub.coupling) sub.coupling->errors[i] = fmadd(-scale, v, sub.x[i] + min);
         if (codes)
             codes[i] = as_u32(sum) - as_u32(lowest);
         else
@@ -23,15 +33,21 @@ static fx_sums round_evenly(const fx_alphabet *alphabet, fx_sub_block sub, const
     return sums;
 }
 
-const fx_alphabet FX_ALPHABET(two_bits) = {round_evenly, 0, 3, 0, NULL};
-const fx_alphabet FX_ALPHABET(four_bits) = {round_evenly, 0, 15, 0, NULL};
-const fx_alphabet FX_ALPHABET(five_bits) = {round_evenly, 0, 31, 0, NULL};
-const fx_alphabet FX_ALPHABET(signed_three_bits) = {round_evenly, -4, 3, 0, NULL};
-const fx_alphabet FX_ALPHABET(signed_four_bits) = {round_evenly, -8, 7, 0, NULL};
-const fx_alphabet FX_ALPHABET(signed_five_bits) = {round_evenly, -16, 15, 0, NULL};
-const fx_alphabet FX_ALPHABET(signed_six_bits) = {round_evenly, -32, 31, 0, NULL};
+static fx_sums round_evenly(const fx_alphabet *alphabet, fx_sub_block sub, const fx_line *line,
+                            vu32 *codes) {
+    if (sub.coupling) return round_to_integers(alphabet, sub, line, codes);
+    return round_to_integers(alphabet, uncoupled(sub), line, codes);
+}
+
+const fx_alphabet FX_ALPHABET(two_bits) = {round_evenly, 1, 0, 3, 0, NULL};
+const fx_alphabet FX_ALPHABET(four_bits) = {round_evenly, 1, 0, 15, 0, NULL};
+const fx_alphabet FX_ALPHABET(five_bits) = {round_evenly, 1, 0, 31, 0, NULL};
+const fx_alphabet FX_ALPHABET(signed_three_bits) = {round_evenly, 1, -4, 3, 0, NULL};
+const fx_alphabet FX_ALPHABET(signed_four_bits) = {round_evenly, 1, -8, 7, 0, NULL};
+const fx_alphabet FX_ALPHABET(signed_five_bits) = {round_evenly, 1, -16, 15, 0, NULL};
+const fx_alphabet FX_ALPHABET(signed_six_bits) = {round_evenly, 1, -32, 31, 0, NULL};
 /* Without -128, whose sign some dot products cannot flip. */
-const fx_alphabet FX_ALPHABET(signed_eight_bits) = {round_evenly, -127, 127, 0, NULL};
+const fx_alphabet FX_ALPHABET(signed_eight_bits) = {round_evenly, 1, -127, 127, 0, NULL};
 
 /* ---- Tables ----
  *
@@ -68,7 +84,7 @@ FX_INLINE fx_sums round_to_table(level_table table, fx_sub_block sub, const fx_l
     const vf32 lift = line->lift + table.origin;
     fx_sums sums = {0};
     for (int i = 0; i < sub.n; i++) {
-        const vf32 t = fmadd(sub.x[i], inverse, -lift);
+        const vf32 x = aimed(sub, i), t = fmadd(x, inverse, -lift);
         const vf32 inside = clamp(t, between[0], between[table.n - 2]);
         const vf32 slope = table.bend
                                ? fmadd(splat(table.bend), absolute(inside), splat(table.slope))
@@ -76,10 +92,11 @@ FX_INLINE fx_sums round_to_table(level_table table, fx_sub_block sub, const fx_l
         const vu32 k = as_u32(fmadd(inside, slope, splat(table.centre)) + FX_ROUNDER);
         const vu32 code = choose_u32(less(lookup(between, table.n, k), t), k + 1, k);
         const vf32 v = lookup(levels, table.n, code) + lift;
+        if (sub.coupling) sub.coupling->errors[i] = fmadd(-scale, v, sub.x[i]);
         if (codes)
             codes[i] = code & 255;
         else
-            fx_add_value(&sums, sub.w[i], v, fmadd(-scale, v, sub.x[i]));
+            fx_add_value(&sums, sub.w[i], v, fmadd(-scale, v, x));
     }
     return sums;
 }
@@ -104,11 +121,13 @@ static fx_products round_roughly_to_iq4(fx_sub_block sub, vf32 scale) {
     return sums;
 }
 
-#define ROUND_TO_TABLE(name, ...)                                                                \
-    static fx_sums round_to_##name(const fx_alphabet *alphabet, fx_sub_block sub,                \
-                                   const fx_line *line, vu32 *codes) {                           \
-        (void)alphabet;                                                                          \
-        return round_to_table((level_table){fx_##name##_levels, __VA_ARGS__}, sub, line, codes); \
+#define ROUND_TO_TABLE(name, ...)                                                 \
+    static fx_sums round_to_##name(const fx_alphabet *alphabet, fx_sub_block sub, \
+                                   const fx_line *line, vu32 *codes) {            \
+        (void)alphabet;                                                           \
+        const level_table table = {fx_##name##_levels, __VA_ARGS__};              \
+        if (sub.coupling) return round_to_table(table, sub, line, codes);         \
+        return round_to_table(table, uncoupled(sub), line, codes);                \
     }
 
 ROUND_TO_TABLE(iq2, 4, 0, 1.403f, 0.06452f, 0)
@@ -117,10 +136,10 @@ ROUND_TO_TABLE(iq4, 16, 0, 7.344f, 0.08985f, -0.0002316f)
 ROUND_TO_TABLE(iq5, 32, 0, 15.42f, 0.179f, -0.0004368f)
 ROUND_TO_TABLE(iq6, 64, -5, 30.63f, 0.3732f, -0.0009744f)
 
-const fx_alphabet FX_ALPHABET(iq2) = {round_to_iq2, -31, 17, FX_IQ2_LIFT, NULL};
-const fx_alphabet FX_ALPHABET(iq3) = {round_to_iq3, -63, 47, FX_IQ3_LIFT, NULL};
-const fx_alphabet FX_ALPHABET(iq4) = {round_to_iq4, -127, 113, FX_IQ4_LIFT, NULL};
-const fx_alphabet FX_ALPHABET(iq4_without_lift) = {round_to_iq4, -127, 113, 0,
-                                                   round_roughly_to_iq4};
-const fx_alphabet FX_ALPHABET(iq5) = {round_to_iq5, -126, 121, FX_IQ5_LIFT, NULL};
-const fx_alphabet FX_ALPHABET(iq6) = {round_to_iq6, -127, 121, FX_IQ6_LIFT, NULL};
+const fx_alphabet FX_ALPHABET(iq2) = {round_to_iq2, 1, -31, 17, FX_IQ2_LIFT, NULL};
+const fx_alphabet FX_ALPHABET(iq3) = {round_to_iq3, 1, -63, 47, FX_IQ3_LIFT, NULL};
+const fx_alphabet FX_ALPHABET(iq4) = {round_to_iq4, 1, -127, 113, FX_IQ4_LIFT, NULL};
+const fx_alphabet FX_ALPHABET(iq4_without_lift) = {round_to_iq4, 1, -127,
+                                                   113,          0, round_roughly_to_iq4};
+const fx_alphabet FX_ALPHABET(iq5) = {round_to_iq5, 1, -126, 121, FX_IQ5_LIFT, NULL};
+const fx_alphabet FX_ALPHABET(iq6) = {round_to_iq6, 1, -127, 121, FX_IQ6_LIFT, NULL};

@@ -7,10 +7,13 @@
  *    With `n_neighbours` at 0, the parabola alone decides; that is for one fit and no minimum.
  * 4. Fit d to all of those codes by least squares, and round once more.
  *
- * Formats with a minimum do the same in two dimensions. */
+ * Formats with a minimum do the same in two dimensions.
+ *
+ * With error feedback, d is guessed first. Each sub-block then takes steps 1 and 3 alone, and the
+ * roundings of step 3 have the feedback in them. */
 #include "encoder.h"
 
-enum { MAX_KEPT = 4 };
+enum { MAX_KEPT = 8 };
 
 #define LARGEST_F16 65504.0f
 #define NO_FIT 0x1p127f /* above any error */
@@ -59,6 +62,10 @@ FX_INLINE vf32 nearest_integer(fx_integers range, vf32 x) {
     const vf32 steps =
         (clamp(x, range.least, range.most) - (float)range.least) * (1.0f / range.step);
     return fmadd(steps + FX_ROUNDER - FX_ROUNDER, splat(range.step), splat(range.least));
+}
+
+FX_INLINE float far_end(fx_integers range) {
+    return -range.least > range.most ? range.least : range.most;
 }
 
 FX_INLINE float trial_at(fx_trials trials, float share) {
@@ -115,7 +122,7 @@ FX_INLINE void open_part(part *p, vf32 *x, vf32 *w, int n, vf32 most) {
         sum_wxx = fmadd(weight * value, value, sum_wxx);
         low = minimum(low, value), high = maximum(high, value);
     }
-    p->values = (fx_sub_block){x, w, n};
+    p->values = (fx_sub_block){x, w, n, NULL};
     p->w = sum_w, p->wx = sum_wx, p->wxx = sum_wxx;
     p->extent = (fx_extent){choose(less(high, -low), low, high), low, high};
 }
@@ -266,7 +273,7 @@ FX_INLINE block_scales inverses(block_scales b) {
 /* Tries `block_scale` times the d and dmin that just cover the `largest` scale and minimum. */
 static block_scales find_block_scales(const fx_search *search, const part *parts, int n_parts,
                                       block_scales largest) {
-    const float end = -search->s.least > search->s.most ? search->s.least : search->s.most;
+    const float end = far_end(search->s);
     block_scales best = {0};
     vf32 least_error = splat(NO_FIT);
     for (int t = 0; t < search->block_scale.n; t++) {
@@ -353,6 +360,21 @@ static block_scales refit(const part *parts, const choice *choices, int n_parts,
     return (block_scales){d, nearest_f16(b.dmin + fmadd(coupling, d - b.d, -quotient(mr, mm)))};
 }
 
+FX_INLINE block_scales larger(block_scales largest, fx_line line) {
+    return (block_scales){
+        choose(less(absolute(largest.d), absolute(line.scale)), line.scale, largest.d),
+        choose(less(largest.dmin, line.min), line.min, largest.dmin)};
+}
+
+FX_INLINE fx_line in_f16(fx_line line) {
+    return (fx_line){nearest_f16(line.scale), splat(0), nearest_f16(line.min)};
+}
+
+FX_INLINE void store_choice(const choice *c, int j, fx_fields *out) {
+    out->s[j] = round_to_i32(c->s), out->m[j] = round_to_i32(c->m);
+    out->lifted[j] = choose_u32(less(splat(0), c->lift), splat_u32(1), splat_u32(0));
+}
+
 void fx_search_block(const fx_search *search, int n, vf32 *x, vf32 *importance, fx_fields *out) {
     const vf32 most = greatest(importance, n);
     const int size = search->sub_block, n_parts = n / size;
@@ -363,13 +385,12 @@ void fx_search_block(const fx_search *search, int n, vf32 *x, vf32 *importance, 
         open_part(p, x + j * size, importance + j * size, size, most);
         const fx_line line = find_fits(search, p).line;
         if (!has_sub_scales(search)) {
-            const fx_line stored = {nearest_f16(line.scale), splat(0), nearest_f16(line.min)};
+            const fx_line stored = in_f16(line);
             out->d = stored.scale, out->dmin = stored.min;
             round_part(search, p, stored, out->codes);
             return;
         }
-        largest.d = choose(less(absolute(largest.d), absolute(line.scale)), line.scale, largest.d);
-        largest.dmin = choose(less(largest.dmin, line.min), line.min, largest.dmin);
+        largest = larger(largest, line);
     }
 
     block_scales b = find_block_scales(search, parts, n_parts, largest);
@@ -380,10 +401,64 @@ void fx_search_block(const fx_search *search, int n, vf32 *x, vf32 *importance, 
     b = refit(parts, choices, n_parts, b);
 
     for (int j = 0; j < n_parts; j++) {
-        const choice *c = &choices[j];
-        round_part(search, &parts[j], line_of(b, c), out->codes + j * size);
-        out->s[j] = round_to_i32(c->s), out->m[j] = round_to_i32(c->m);
-        out->lifted[j] = choose_u32(less(splat(0), c->lift), splat_u32(1), splat_u32(0));
+        round_part(search, &parts[j], line_of(b, &choices[j]), out->codes + j * size);
+        store_choice(&choices[j], j, out);
     }
     out->d = b.d, out->dmin = b.dmin;
+}
+
+/* ---- With error feedback ---- */
+
+enum { ROUGH_TRIALS = 4 };
+#define ROOM_TO_MOVE 1.08f
+
+void fx_guess_block_scales(const fx_search *search, int n, vf32 *x, vf32 *importance,
+                           fx_fields *out) {
+    fx_search rough = *search;
+    rough.reach.n = FX_MIN(search->reach.n, ROUGH_TRIALS), rough.n_kept = 1;
+    const vf32 most = greatest(importance, n);
+    block_scales largest = {0};
+    for (int i = 0; i < n; i += search->sub_block) {
+        part p;
+        open_part(&p, x + i, importance + i, search->sub_block, most);
+        largest = larger(largest, find_fits(&rough, &p).line);
+    }
+    out->d = f16_no_smaller(largest.d * (ROOM_TO_MOVE / far_end(search->s)));
+    out->dmin = f16_no_smaller(largest.dmin * (ROOM_TO_MOVE / far_end(search->s)));
+}
+
+/* For a block that is one sub-block: the fit that rounds best. */
+static fx_line choose_line(const fx_search *search, const part *p) {
+    fit best = {.error = splat(NO_FIT)};
+    for (int k = 0; k < search->n_kept; k++) {
+        fit f = {.line = in_f16(p->kept[k].line)};
+        f.error = round_part(search, p, f.line, NULL).rr;
+        keep_better(&best, &f);
+    }
+    return best.line;
+}
+
+void fx_search_run(const fx_search *given, fx_run *run, vf32 *importance, int j, fx_fields *out,
+                   vu32 *codes) {
+    fx_search search = *given;
+    /* Feedback makes each fit's error a fresh draw, so more are worth trying where that is cheap.
+     */
+    if (search.alphabet->together == 1) search.n_kept = FX_MIN(search.reach.n, MAX_KEPT);
+    search.n_neighbours = FX_MAX(search.n_neighbours, 1);
+    part p;
+    open_part(&p, run->x, importance, run->n, greatest(importance, run->n));
+    find_fits(&search, &p);
+    p.values.coupling = &run->coupling;
+
+    fx_line line;
+    if (has_sub_scales(&search)) {
+        const block_scales b = {out->d, out->dmin};
+        const choice c = choose_integers(&search, &p, b);
+        store_choice(&c, j, out);
+        line = line_of(b, &c);
+    } else {
+        line = choose_line(&search, &p);
+        out->d = line.scale, out->dmin = line.min;
+    }
+    round_part(&search, &p, line, codes);
 }
