@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.utils.logging import set_tqdm_hook
 
 from floatx._base.errors import FormatError
 from floatx.checkpoint.contents import read_contents
 from floatx.torch import load_model, load_tokenizer
+
+from .quiet import no_progress_bars
 
 _POSITIONS_AT_ONCE = 256
 
@@ -58,11 +59,8 @@ class Predictor:
 
 
 def _language_model(path: str, activations: str) -> Any:
-    previous = set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
-    try:
+    with no_progress_bars():
         model = load_model(path, dtype=torch.float32, activations=activations)
-    finally:
-        set_tqdm_hook(previous)
     if "logits_to_keep" not in inspect.signature(model.forward).parameters:
         raise ValueError(
             f"{path} is a {type(model).__name__}, not a causal language model that can be evaluated"

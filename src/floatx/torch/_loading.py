@@ -98,6 +98,20 @@ def load_tokenizer(path: str | os.PathLike[str]) -> Any:
         return AutoTokenizer.from_pretrained(folder)
 
 
+def hollow_model(
+    config: dict[str, Any], place: str, dense: dict[str, Tensor], shapes: Mapping[str, Shape]
+) -> tuple[Any, dict[str, torch.nn.Module]]:
+    """A float32 model with tokens for the weights that `shapes` names, and the module of each."""
+    source = Source(place, config, None, {}, is_gguf=True, is_upright=True)
+    tokens = {name: _token(shape, torch.float32) for name, shape in shapes.items()}
+    model = _loaded(*_class_and_config(source), torch.float32, dense | tokens, source)
+    modules = {id(site.parameter): site.uses[0].module for site in sites(model)}
+    found = _whereabouts(model, tokens)
+    if lost := tokens.keys() - found:
+        raise ValueError(f"this version of transformers changes {min(lost)!r} while loading it")
+    return model, {name: modules[id(parameter)] for name, parameter in found.items()}
+
+
 def _class_and_config(source: Source) -> tuple[Any, Any]:
     """Only transformers' own: no code of the checkpoint's is run."""
     import transformers

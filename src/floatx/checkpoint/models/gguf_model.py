@@ -80,7 +80,7 @@ class GgufModel(NamedTuple):
 
 def describe(folder: Path, amendments: Amendments) -> Description:
     """Refuses all that can be refused before the weights are there."""
-    model = _blueprint(folder, amendments)
+    model = blueprint(folder, amendments)
     conventions.check(quantisation(folder, read_config(folder)))
     keys, computed = settings.to_gguf(model)
     generation = reading.read_if_there(folder / GENERATION)
@@ -112,18 +112,23 @@ def as_gguf(checkpoint: Contents, amendments: Amendments) -> GgufModel:
 def gguf_tensors(checkpoint: Contents) -> dict[str, Lazy]:
     """The weights of a Hugging Face model under GGUF's names and in its order of rows. It needs no
     tokenizer, minds no setting that llama.cpp lacks, and leaves out `rope_freqs` and its like."""
-    model = _blueprint(checkpoint.source.folder, Amendments())
+    model = blueprint(checkpoint.source.folder, Amendments())
     return tensors.to_gguf(model, checkpoint.entries)[0]
 
 
-def _blueprint(folder: Path, amendments: Amendments) -> Blueprint:
+def amended_config(folder: Path, amendments: Amendments) -> dict[str, Any]:
     config = read_config(folder)
     if config is None:
         what = "is an adapter, with" if (folder / ADAPTER_CONFIG).exists() else "has"
         raise FormatError(f"{folder} {what} no {CONFIG}, which a GGUF file's metadata comes from")
     given, text = {**amendments.config}, config.get("text_config")
-    amended = config | given | ({"text_config": text | given} if isinstance(text, dict) else {})
-    model = Blueprint(amended, folder / CONFIG, given)
+    return config | given | ({"text_config": text | given} if isinstance(text, dict) else {})
+
+
+def blueprint(folder: Path, amendments: Amendments) -> Blueprint:
+    given, config = amendments.config, amended_config(folder, Amendments())
+    model = Blueprint(amended_config(folder, amendments), folder / CONFIG, given)
+    text = config.get("text_config")
     known = {*config, *(text if isinstance(text, dict) else ()), *model.settings()}
     if unknown := given.keys() - known:
         raise ValueError(f"{min(unknown)!r} would change nothing, as the model has no such setting")

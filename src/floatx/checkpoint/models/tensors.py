@@ -1,7 +1,7 @@
 """A model's tensors under GGUF's names, and under transformers'. Nothing is read until asked."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -114,6 +114,19 @@ def places(model: Blueprint) -> Iterator[Place]:
             yield from of(name, module, f"blk.{i}.", f"{family.root}.{family.layers}.{i}.")
     yield from of("output_norm", family.modules["output_norm"], theirs=f"{family.root}.")
     yield from of("output", family.modules["output"])
+
+
+def gguf_names(model: Blueprint, originals: Iterable[str]) -> dict[str, tuple[str, int]]:
+    """For those of a folder's names that have one: GGUF's, and the first expert that it holds."""
+    known = {}
+    for place in places(model):
+        pattern = _short(model, place.original)
+        for expert in range(model.n_experts if "{}" in pattern else 1):
+            known[pattern.format(expert)] = place.name, expert
+        if "{}" in pattern:
+            parent, role = pattern.partition(".experts.")[0], place.name.split("_")[-2]
+            known[f"{parent}.switch_mlp.{role}_proj.weight"] = place.name, 0
+    return {name: known[short] for name in originals if (short := _short(model, name)) in known}
 
 
 def _short(model: Blueprint, name: str) -> str:
