@@ -22,7 +22,7 @@ EXPERTS = {
     "mixtral": {"gate_proj": "w1", "down_proj": "w2", "up_proj": "w3"},
 }
 """By model type, transformers' name for each of the layers that MLX stacks under `switch_mlp`."""
-_AS_IN_TRANSFORMERS = ("llama", "qwen2", "qwen3", *EXPERTS)
+AS_IN_TRANSFORMERS = ("llama", "mistral", "qwen2", "qwen3", "gemma3_text", "phi3", *EXPERTS)
 
 # Bits and group size, which only affine weights are free to change.
 _MODES = {"affine": (4, 64), "mxfp4": (4, 32), "mxfp8": (8, 32), "nvfp4": (4, 16)}
@@ -42,13 +42,13 @@ def claim(pool: Pool) -> Iterator[Entry]:
             entry = _weight(module, pool.take(codes.name), pool.take(scale.name), pool)
             yield entry._replace(is_stack=len(entry.shape) > 2)
     model_type = pool.model.values.get("model_type")
-    if is_mlx and model_type in _AS_IN_TRANSFORMERS:
+    if is_mlx and model_type in AS_IN_TRANSFORMERS:
         pool.spent_keys.add("format")
     elif is_mlx:
         pool.notes.append(
             "the tensors keep MLX's names and layouts. Where transformers has others, as for "
             "experts, convolutions and some norms, it loads this model wrongly and without an "
-            f"error; floatx knows them to agree for {', '.join(_AS_IN_TRANSFORMERS)}"
+            f"error; floatx knows them to agree for {', '.join(AS_IN_TRANSFORMERS)}"
         )
 
 

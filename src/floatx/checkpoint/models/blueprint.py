@@ -29,7 +29,7 @@ class Blueprint:
             inner = given.section("text_config")
             config = {**config, **(config["text_config"] if inner else {})}
         defaults = {self.spelled(key): value for key, value in family.defaults.items()}
-        spelled = _in_older_spelling(config, family, place)
+        spelled = in_older_spelling(config, family, place)
         spelled |= {self.spelled(key): config[key] for key in amended}
         if "sliding_window_pattern" in amended:
             spelled.pop("layer_types", None)
@@ -148,7 +148,7 @@ def _family(config: Settings) -> Family:
     return family
 
 
-def _in_older_spelling(config: Mapping[str, Any], family: Family, place: object) -> dict[str, Any]:
+def in_older_spelling(config: Mapping[str, Any], family: Family, place: object) -> dict[str, Any]:
     """transformers 5 gathers the base and the scaling in `rope_parameters`, and renames a few."""
     found, given = dict(config), Settings({**config}, place)
     rope = given.section("rope_parameters")

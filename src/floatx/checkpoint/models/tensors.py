@@ -182,7 +182,7 @@ def _tie(tensors: dict[str, Lazy], can_tie: bool) -> list[str]:
     """Leaves one copy of the embeddings if llama.cpp makes do with it, and else two. An output
     layer of other values stays, as transformers then keeps it too."""
     embeddings, output = tensors.get(_EMBEDDINGS), tensors.get(_OUTPUT)
-    if embeddings and output and not (can_tie and _are_equal(embeddings, output)):
+    if embeddings and output and not (can_tie and are_equal(embeddings, output)):
         return []
     shared = embeddings or output
     assert isinstance(shared, Entry)
@@ -192,7 +192,7 @@ def _tie(tensors: dict[str, Lazy], can_tie: bool) -> list[str]:
     return [output.data.name] if embeddings and output else []
 
 
-def _are_equal(a: Lazy, b: Lazy) -> bool:
+def are_equal(a: Lazy, b: Lazy) -> bool:
     for x, y in zip(bands(a), bands(b), strict=True):
         if not np.array_equal(np.asarray(x.values), np.asarray(y.values)):
             return False
