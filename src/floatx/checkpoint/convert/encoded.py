@@ -33,7 +33,7 @@ class Encoded(OutputTensor):
     def encode(self, band: QArray, expert: int, threads: int | None) -> QArray: ...
 
     def write(self, stream: Stream, threads: int | None) -> Squares:
-        scales, tally = [], Tally(math.prod(self.source.shape), threads)
+        scales, biases, tally = [], [], Tally(math.prod(self.source.shape), threads)
         for expert, first_row, band in bands(self.source):
             try:
                 q = self.encode(band, expert, threads)
@@ -45,8 +45,9 @@ class Encoded(OutputTensor):
                 ) from None
             stream.write(q.data)
             scales += [] if q.scale is None else [q.scale]
+            biases += [] if q.bias is None else [q.bias]
             tally.add(band, q)
-        for scale in scales:
+        for scale in scales + biases:
             stream.write(scale.view(np.uint8))
         return tally.total()
 
