@@ -48,9 +48,10 @@ def convert(
         destination: A new or empty folder, or a new `.safetensors` or `.gguf` file. While one
             conversion writes to it, another is refused. A Hugging Face model becomes a `.gguf`
             file that llama.cpp runs, and a GGUF model a folder that transformers loads.
-        to: bfloat16, float16 or float32, where tensors stored as float32 stay so; fp8 or nvfp4 for
-            a Hugging Face folder; or for a GGUF file any GGUF type that floatx encodes. By
-            default bfloat16, or to and from GGUF float16 where that loses less.
+        to: bfloat16, float16 or float32, where tensors stored as float32 stay so; for a folder
+            fp8, fp8_dynamic, nvfp4, mxfp4, w4a16, or mlx2 to mlx8 (there is no 7); or for a GGUF
+            file any GGUF type that floatx encodes. By default bfloat16, or to and from GGUF
+            float16 where that loses less.
         mix: In place of `to`, one of llama-quantize's mixes of types for a GGUF file, such as
             "Q4_K_M". `to` also takes those names that are not types.
         overrides: From shell-style patterns to the format, or "keep", of the matrices whose names

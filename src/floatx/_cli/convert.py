@@ -24,8 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--to",
         metavar="FORMAT",
-        help="bfloat16, float16 or float32; fp8 or nvfp4 for a folder; a type such as q4_k for a "
-        "GGUF file. By default bfloat16, or to and from GGUF float16 where that loses less",
+        help="bfloat16, float16 or float32; for a folder fp8, fp8_dynamic, nvfp4, mxfp4, w4a16, or "
+        "mlx2 to mlx8; a type such as q4_k for a GGUF file. By default bfloat16, or to and from "
+        "GGUF float16 where that loses less",
     )
     add("--mix", help="in place of --to, one of llama-quantize's mixes of types, such as Q4_K_M")
     add(

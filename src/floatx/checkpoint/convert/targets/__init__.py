@@ -8,6 +8,7 @@ from floatx._base.dtypes import OUTPUTS
 from floatx.checkpoint import models
 from floatx.checkpoint.contents import Contents
 from floatx.checkpoint.conventions.mlx import EXPERTS
+from floatx.checkpoint.convert.encoded import FP8
 from floatx.checkpoint.files.imatrix import read as read_imatrix
 from floatx.checkpoint.views import Lazy
 
@@ -66,8 +67,7 @@ def choose(
                 f"them. They are renamed only in a folder, for {' and '.join(EXPERTS)}"
             )
         if has_halves(checkpoint.entries):
-            choices.notes.append(_HALVES_WARNING)
-            choices.warnings.append(_HALVES_WARNING)
+            choices.warn(_HALVES_WARNING)
     if request.to not in OUTPUTS and not any(o.format in _ENCODED for o in choices.outputs):
         example = next((f": {n!r} {why}" for n, why in choices.fallbacks.items()), "")
         raise ValueError(f"no tensor would be written as {request.name}{example}")
@@ -100,7 +100,7 @@ def check_formats(formats: set[str], container: str, has_config: bool, has_imatr
                 f"{format} is written from a folder with a config.json to a new folder"
             )
         if format not in (*OUTPUTS, *_ENCODED):
-            known = ", ".join([*OUTPUTS, "fp8", "nvfp4", *gguf.FORMATS])
+            known = ", ".join([*OUTPUTS, *_ENCODED]).replace(FP8, "fp8")
             raise ValueError(f"convert does not write {format}, only {known}")
     if has_imatrix and formats.isdisjoint(gguf.FORMATS):
         raise ValueError("an importance matrix is for encoding to GGUF types")

@@ -15,6 +15,8 @@ from floatx.checkpoint.files.gguf import Metadata
 from floatx.checkpoint.files.stored import File
 from floatx.checkpoint.views import Lazy
 
+from .folder_formats import TARGETS
+
 KEEP = "keep"
 _DEFAULT = "bfloat16"
 _ALIASES = {"fp8": "float8_e4m3fn", "bf16": "bfloat16", "f16": "float16", "f32": "float32"}
@@ -67,6 +69,10 @@ class Choices:
         """That of the model, if it changes."""
         return self.request.to if self.request.to in OUTPUTS else None
 
+    def warn(self, note: str) -> None:
+        self.notes.append(note)
+        self.warnings.append(note)
+
 
 def is_matrix(entry: Lazy) -> bool:
     """Or a stack of them: of real numbers, and more than one row."""
@@ -100,5 +106,9 @@ def _format_name(format: Any) -> str:
     if isinstance(format, mixes.Mix):
         return format.base
     if isinstance(format, str):
-        return _ALIASES.get(format.lower()) or find_format(format).name
+        name = format.lower()
+        if name.startswith("mlx") and name not in TARGETS:
+            known = ", ".join(target for target in TARGETS if target.startswith("mlx"))
+            raise ValueError(f"MLX has no {format}, only {known}")
+        return name if name in TARGETS else _ALIASES.get(name) or find_format(format).name
     return find_format(format).name if isinstance(format, (Enum, Format)) else output_name(format)

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from floatx.checkpoint.contents import Contents
 from floatx.checkpoint.files.config import is_from_packed_model
 from floatx.checkpoint.files.stored import Entry
-from floatx.checkpoint.views import Lazy, Transposed, View
+from floatx.checkpoint.views import Change, Lazy, Transposed, View
 
-from .hugging_face import CONV1D_MODELS
+from .layers import CONV1D_MODELS
 
 _CONV1D = re.compile(r"\.(c_attn|q_attn|c_proj|c_fc)\.weight$")
 _UPRIGHT_STACK = re.compile(r"\.experts\.(gate_up|up|down)_proj\.weight$")
@@ -22,6 +23,15 @@ def turned_back(checkpoint: Contents) -> Mapping[str, Lazy]:
     has_conv1d = config.get("model_type") in CONV1D_MODELS
     tensors = (_as_held(entry, has_conv1d) for entry in checkpoint.entries.values())
     return {tensor.name: tensor for tensor in tensors}
+
+
+def upright(tensor: Lazy) -> Lazy:
+    """A tensor of one of `CONV1D_MODELS`, as a linear layer would hold it."""
+    if len(tensor.shape) != 2 or not _CONV1D.search(tensor.name):
+        return tensor
+    if isinstance(tensor, View):  # which has turned an upright one
+        return replace(tensor, shape=tensor.shape[::-1], change=Change())
+    return View(tensor.name, tensor.shape[::-1], (tensor,), Transposed())
 
 
 def has_halves(names: Iterable[str]) -> bool:
