@@ -30,6 +30,8 @@ def use(name, format, q, x):
         "element": {"block": 32} if name in ("int8", "uint8", "float8_e4m3fn") else {},
     }.get(format.family, {})
     fx.quantize(x[:1], name, threads=1, **options)
+    if format.family == "gguf" or name in ("mxfp4", "packed_int"):
+        fx.quantize(x[:1], name, threads=1, hessian=np.eye(x.shape[1]) + 1)
     if q.codebook:
         fx.quantize(x[:1], name, threads=1, accumulate="float64", **options)
 

@@ -29,7 +29,7 @@ def encode(
         raise ValueError(f"{format.name} needs rows of {format.block} values, not one number")
     q = Values(np.empty((*x.shape[:-1], format.row_bytes(x.shape[-1])), np.uint8), format, x.shape)
     if hessian is not None:
-        feedback = Hessian.of(hessian, x.shape, importance).feedback(*_cpu.gguf_runs(format.name))
+        feedback = Hessian.of(hessian, x.shape, importance).feedback(*runs_of(format.name))
         with naming_faults(x, format):
             _cpu.feed_gguf(as_matrix(x, threads), q.handle(), feedback, threads)
         return q
@@ -38,6 +38,11 @@ def encode(
     with naming_faults(x, format):
         _cpu.encode_gguf(x.handle(), q.handle(), importance, threads)
     return q
+
+
+def runs_of(format: str) -> tuple[int, int]:
+    """How many columns share a scale, and how many are rounded as one."""
+    return _cpu.gguf_runs(format)
 
 
 def _checked_importance(given: Any, shape: tuple[int, ...]) -> Array:

@@ -34,8 +34,8 @@ class Feedback(NamedTuple):
 class Hessian:
     """One that has been checked. It keeps its last factors, for matrices that share an input."""
 
-    def __init__(self, given: Any) -> None:
-        self.matrix = _checked(given)
+    def __init__(self, matrix: Array) -> None:
+        self.matrix = matrix
         self._last: dict[tuple[int, int], Feedback] = {}
 
     @classmethod
@@ -49,15 +49,54 @@ class Hessian:
                 f"hessian must have a row and a column for each column of x, which has shape "
                 f"{shape}, but has shape {matrix.shape}"
             )
-        return given if isinstance(given, Hessian) else cls(matrix)
+        return given if isinstance(given, Hessian) else cls(_checked(matrix))
 
     def feedback(self, run: int = 1, together: int = 1) -> Feedback:
         """The columns that matter most go first, while many are left to make up for them. Each
         `run` of them stays whole, and each `together` within it are rounded as one."""
         if (run, together) not in self._last:
             self._last.clear()
-            self._last[run, together] = _feedback(self.matrix, run, together)
+            self._last[run, together] = self._feedback(run, together)
         return self._last[run, together]
+
+    def factors(self, order: Array, unit: float, damping: Array) -> tuple[Array, Array]:
+        """P and D of `matrix / unit`, by Cholesky's method from the last row up. It goes by blocks,
+        as NumPy's own would work in float64, on three copies."""
+        size = len(order)
+        pull, costs = np.zeros((size, size), np.float32), np.empty(size, np.float32)
+        half = np.float32(unit**-0.5)
+        for end in range(size, 0, -_BLOCK):
+            block = slice(max(end - _BLOCK, 0), end)
+            with np.errstate(all="ignore"):
+                rows = self.matrix[order[block]].take(order[:end], axis=1, mode="clip")
+                rows *= half
+                rows *= half
+                rows -= (pull[end:, block].T * costs[end:]) @ pull[end:, :end]
+            square = rows[:, block] + np.diag(damping[block])
+            upper = np.linalg.cholesky(square[::-1, ::-1])[::-1, ::-1]
+            if not np.isfinite(roots := upper.diagonal()).all():
+                raise np.linalg.LinAlgError
+            inverse = (_inverse(upper) / roots[:, None]).astype(np.float32)
+            pull[block, : block.start] = inverse @ rows[:, : block.start]
+            pull[block, block], costs[block] = (upper / roots).T, roots**2
+        return pull, costs
+
+    def _feedback(self, run: int, together: int) -> Feedback:
+        diagonal = self.matrix.diagonal().astype(np.float64)
+        live = diagonal[diagonal > 0]
+        median = float(np.median(live)) if live.size else 1.0
+        unit = max(median, live.max(initial=0) * 2.0**-40)  # so that float32 holds them all
+        order = _order(diagonal, run, together)
+        damping = _OWN_DAMPING * diagonal[order] / unit + _COMMON_DAMPING
+        for factor in _DAMPING_FACTORS:
+            try:
+                pull, costs = self.factors(order, unit, factor * damping)
+            except np.linalg.LinAlgError:
+                continue
+            by_column = np.empty(len(order), np.float32)
+            by_column[order] = _costs_together(pull, costs, together)
+            return Feedback(order, pull, by_column)
+        raise ValueError("hessian must be a mean of x xᵀ, but is far from positive semi-definite")
 
 
 def as_matrix(x: Values, threads: int) -> Array:
@@ -67,8 +106,7 @@ def as_matrix(x: Values, threads: int) -> Array:
     return np.require(rows, np.float32, ["C_CONTIGUOUS", "ALIGNED"])
 
 
-def _checked(given: Any) -> Array:
-    array = as_array(given, "hessian")
+def _checked(array: Array) -> Array:
     if namespace_of(array) is not np:
         raise TypeError("hessian is on a GPU, but x is on the host")
     if array.dtype.kind not in "iub" and dtype_name(array.dtype) not in FLOATS:
@@ -100,24 +138,6 @@ def _require_symmetric(matrix: Array) -> None:
         )
 
 
-def _feedback(matrix: Array, run: int, together: int) -> Feedback:
-    diagonal = matrix.diagonal().astype(np.float64)
-    live = diagonal[diagonal > 0]
-    median = float(np.median(live)) if live.size else 1.0
-    unit = max(median, live.max(initial=0) * 2.0**-40)  # so that float32 holds them all
-    order = _order(diagonal, run, together)
-    damping = _OWN_DAMPING * diagonal[order] / unit + _COMMON_DAMPING
-    for factor in _DAMPING_FACTORS:
-        try:
-            pull, costs = _factors(matrix, order, unit, factor * damping)
-        except np.linalg.LinAlgError:
-            continue
-        by_column = np.empty(len(order), np.float32)
-        by_column[order] = _costs_together(pull, costs, together)
-        return Feedback(order, pull, by_column)
-    raise ValueError("hessian must be a mean of x xᵀ, but is far from positive semi-definite")
-
-
 def _order(diagonal: Array, run: int, together: int) -> Array:
     units = diagonal.reshape(-1, run // together, together).sum(2)
     runs = np.argsort(-units.sum(1), kind="stable")
@@ -126,27 +146,12 @@ def _order(diagonal: Array, run: int, together: int) -> Array:
     return (starts[..., None] + np.arange(together)).reshape(-1).astype(np.int32)
 
 
-def _factors(matrix: Array, order: Array, unit: float, damping: Array) -> tuple[Array, Array]:
-    """P and D of `matrix / unit`, by Cholesky's method from the last row up. It goes by blocks, as
-    NumPy's own would work in float64, on three copies."""
-    size = len(order)
-    pull, costs = np.zeros((size, size), np.float32), np.empty(size, np.float32)
-    half = np.float32(unit**-0.5)
-    for end in range(size, 0, -_BLOCK):
-        block = slice(max(end - _BLOCK, 0), end)
-        with np.errstate(all="ignore"):
-            rows = matrix[order[block]].take(order[:end], axis=1, mode="clip")
-            rows *= half
-            rows *= half
-            rows -= (pull[end:, block].T * costs[end:]) @ pull[end:, :end]
-        square = rows[:, block] + np.diag(damping[block])
-        upper = np.linalg.cholesky(square[::-1, ::-1])[::-1, ::-1]
-        if not np.isfinite(roots := upper.diagonal()).all():
-            raise np.linalg.LinAlgError
-        inverse = (np.linalg.inv(upper) / roots[:, None]).astype(np.float32)
-        np.matmul(inverse, rows[:, : block.start], out=pull[block, : block.start])
-        pull[block, block], costs[block] = (upper / roots).T, roots**2
-    return pull, costs
+def _inverse(upper: Array) -> Array:
+    """Of a triangle, by halves. From 100 rows on, OpenBLAS's own would overflow a small stack."""
+    if (half := len(upper) // 2) < 32:
+        return np.linalg.inv(upper)
+    first, last = _inverse(upper[:half, :half]), _inverse(upper[half:, half:])
+    return np.block([[first, -first @ upper[:half, half:] @ last], [upper[half:, :half], last]])
 
 
 def _costs_together(pull: Array, costs: Array, together: int) -> Array:

@@ -4,7 +4,7 @@
 #include "simd/prefetch.h"
 
 /* The product holds COLS by VECTORS sums in registers, and SLAB errors in the first cache. */
-enum { COLS = 4, VECTORS = 3, SLAB = 96 };
+enum { COLS = FX_LANES == 8 ? 4 : 8, VECTORS = 3, SLAB = 96 };
 
 typedef vf32 column[FX_STRIP_VECTORS];
 
