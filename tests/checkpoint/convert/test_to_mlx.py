@@ -118,6 +118,31 @@ def test_gpt2_is_turned_and_renamed(is_published, tmp_path):
     assert np.linalg.norm(theirs - ours) < 1e-4 * np.linalg.norm(ours)
 
 
+def test_gpt2_from_mlx_again(tmp_path):
+    fx.convert(make("gpt2", tmp_path / "dense"), tmp_path / "eight", to="mlx8")
+    fx.convert(tmp_path / "eight", tmp_path / "four", to="mlx4")
+    eight, four = (
+        {n: t.shape for n, t in fx.load(tmp_path / f).items()} for f in ("eight", "four")
+    )
+    assert eight == four
+
+
+def test_tied_embeddings_under_the_output_layers_name(tmp_path):
+    tensors = read(source := make("smollm", tmp_path / "dense"))
+    tensors["lm_head.weight"] = tensors.pop("model.embed_tokens.weight")
+    write(source / "model.safetensors", tensors)
+    formats = fx.convert(source, tmp_path / "out", to="mlx4").formats
+    assert formats["model.embed_tokens.weight"] == "mlx4" and "lm_head.weight" not in formats
+
+
+def test_fused_experts_are_refused(tmp_path):
+    tensors = read(source := make("qwen3moe", tmp_path / "dense"))
+    fused = {"model.layers.0.mlp.experts.gate_up_proj": np.ones((12, 64, 64), "f4")}
+    write(source / "model.safetensors", tensors | fused)
+    with pytest.raises(ValueError, match="fused experts"):
+        fx.convert(source, tmp_path / "out", to="mlx4")
+
+
 def test_bands_join_up_and_floatx_reads_them_back(tmp_path, monkeypatch):
     monkeypatch.setattr(views, "PIECE_VALUES", 1)
     source = make("mixtral", tmp_path / "dense", intermediate_size=192)

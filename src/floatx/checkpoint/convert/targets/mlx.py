@@ -40,6 +40,12 @@ def arranged(chosen: Chosen, config: dict[str, Any], dtype: str, choices: Choice
         )
         chosen = list(_with_dense_experts(chosen, choices))
         return _without_head(chosen, choices) if config.get("tie_word_embeddings") else chosen
+    for entry, _ in chosen:
+        if is_expert(entry) and len(entry.shape) == 3:
+            raise ValueError(
+                f"mlx-lm does not take fused experts such as {entry.name}; "
+                "save the model with transformers, which parts them"
+            )
     choices.config = _spelled_out(choices.config or {}, model_type)
     # One tensor of another dtype would turn all of MLX's later activations into float32.
     chosen = [
@@ -103,7 +109,7 @@ def _for_gpt2(entry: Lazy, format: str | None, choices: Choices) -> str | None:
 def _under_model(chosen: Chosen, choices: Choices) -> Iterator[tuple[Lazy, str | None]]:
     """Under GPT-2's own names, mlx-lm would transpose the codes."""
     for entry, format in chosen:
-        name = f"model.{entry.name.removeprefix('transformer.')}"
+        name = f"model.{entry.name.removeprefix('transformer.').removeprefix('model.')}"
         if entry.name.endswith(_MASKS):
             choices.dropped.append(entry.name)
         elif entry.name == _HEAD:
@@ -131,6 +137,9 @@ def _without_head(chosen: Chosen, choices: Choices) -> Chosen:
     transformers keeps one that differs from the embeddings, whatever the config says."""
     entries = {entry.name: entry for entry, _ in chosen}
     head, embeddings = entries.get(_HEAD), next(filter(None, map(entries.get, _EMBEDDINGS)), None)
+    if isinstance(head, Entry) and not embeddings:
+        name = _EMBEDDINGS[(choices.config or {}).get("model_type") == GPT2]
+        return [(head._replace(name=name) if e is head else e, format) for e, format in chosen]
     if not (head and embeddings):
         return chosen
     if head.shape == embeddings.shape and are_equal(head, embeddings):

@@ -27,7 +27,8 @@ def turned_back(checkpoint: Contents) -> Mapping[str, Lazy]:
 
 def upright(tensor: Lazy) -> Lazy:
     """A tensor of one of `CONV1D_MODELS`, as a linear layer would hold it."""
-    if len(tensor.shape) != 2 or not _CONV1D.search(tensor.name):
+    is_from_mlx = tensor.name.startswith("model.")
+    if len(tensor.shape) != 2 or not _CONV1D.search(tensor.name) or is_from_mlx:
         return tensor
     if isinstance(tensor, View):  # which has turned an upright one
         return replace(tensor, shape=tensor.shape[::-1], change=Change())
