@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from floatx._interop.runtime import thread_count
+from floatx.calibrate.wish import Wish
 from floatx.checkpoint import models
 from floatx.checkpoint.contents import read_contents
+from floatx.checkpoint.convert.budget import Budget
 from floatx.checkpoint.convert.cluster import check_client
 from floatx.checkpoint.convert.destination import Destination, require_free
 from floatx.checkpoint.convert.pipeline import plan_pipeline
@@ -32,6 +34,11 @@ def convert(
     mix: str | None = None,
     overrides: Mapping[str, Any] | None = None,
     imatrix: str | os.PathLike[str] | None = None,
+    calibrate: bool | str | os.PathLike[str] | None = None,
+    calibration_tokens: int | None = None,
+    size: int | str | None = None,
+    bits: float | None = None,
+    save_imatrix: str | os.PathLike[str] | None = None,
     split_max_size: int | str | None = None,
     config: Mapping[str, Any] | None = None,
     pre_tokenizer: str | None = None,
@@ -57,40 +64,59 @@ def convert(
         overrides: From shell-style patterns to the format, or "keep", of the matrices whose names
             they match. The first match decides.
         imatrix: A file of llama.cpp's importance for each column, to encode GGUF types with.
+        calibrate: A text file, or True for text that the model writes itself. The model is run on
+            it, and each matrix is encoded so as to change its predictions least. It needs PyTorch.
+        calibration_tokens: How many of them to use; by default 16,384 to 32,768, by the model's
+            width.
+        size: In place of `to` and `mix`, the most bytes, or such as "4GB", for a GGUF file. Each
+            tensor gets the type that serves the model best. It implies `calibrate`.
+        bits: The same, as bits of the file for each of the model's values.
+        save_imatrix: A new file, for the importance matrix that calibration finds.
         split_max_size: The most bytes, or such as "4GB", in each part of a GGUF file or each shard
             of a folder that is made from one.
         config: Settings that take the place of config.json's, on the way to GGUF or back.
         pre_tokenizer: llama.cpp's name for the rules that split a text, if floatx cannot tell it.
-        dry_run: Make every check that precedes writing, and write nothing.
+        dry_run: Make every check that precedes writing, and write nothing. With `size` or `bits`
+            it runs the model, to choose the types.
         allow_unscaled: As in `load`.
         threads: The most threads that compute; by default `cpu_info().threads`.
         client: A Dask client, whose workers see both paths and share the shards among them.
-        progress: Called now and then with the bytes done and the bytes in all.
+        progress: Called now and then with the bytes done and the bytes in all. With calibration,
+            the two count work in no particular unit.
     """
     thread_count(threads)
     if client is not None:
         check_client(client)
     if not (progress is None or callable(progress)):
         raise TypeError(f"progress must be a function, not {type(progress).__name__}")
-    to = target(to, mix)
+    to, budget = target(to, mix), Budget.of(size, bits)
     out, amendments = Path(destination), models.Amendments.checked(config, pre_tokenizer)
+    wish = Wish.of(calibrate, calibration_tokens, budget, save_imatrix)
     split = None if split_max_size is None else in_bytes(split_max_size, "split_max_size")
+    if wish:
+        to = wish.check(to, imatrix, out, split is not None)
     if out.suffix.lower() == ".gguf" and not os.path.exists(source):
         _refuse_early(source, out, to, overrides, imatrix, amendments, split)
     path = fetch(source, out)
     read = partial(read_contents, allow_unscaled=allow_unscaled, as_model=True)
     request: dict[str, Any] = {"to": to, "overrides": overrides, "imatrix": imatrix}
-    request |= {"amendments": amendments, "split": split}
+    request |= {"amendments": amendments, "split": split, "calibrates": wish is not None}
     if out.suffix.lower() not in FILE_SUFFIXES and (names := components(path)):
         plan = plan_pipeline(path, {name: read(path / name) for name in names}, out, **request)
     else:
         plan = make_plan(read(path), out, **request)
+    report, job = progress or (lambda *_: None), None
+    if wish:
+        from floatx.calibrate.job import Job
+
+        job = Job(wish, plan, path, amendments, threads, report)
+        plan, report = job.first_plan, job.report_writing
     place = Destination(plan)
     for warning in (w for model in plan.models.values() for w in model.choices.warnings):
         warnings.warn(warning, stacklevel=2)
     if dry_run:
-        return plan.summary({})
-    return plan.summary(carry_out(plan, place, threads, client, progress or (lambda *_: None)))
+        return (job.rehearse() if job else plan).summary({})
+    return carry_out(plan, place, threads, client, report, job.prepare if job else None)
 
 
 def _refuse_early(

@@ -1,4 +1,3 @@
-import functools
 import json
 import re
 import shutil
@@ -18,28 +17,6 @@ from floatx.calibrate.evaluation import evaluate  # noqa: E402
 from floatx.torch import load_model, load_tokenizer  # noqa: E402
 
 SMALL = dict(context=32, chunks=3, threads=1)
-
-
-@pytest.fixture(scope="module")
-def text(tmp_path_factory):
-    path = tmp_path_factory.mktemp("text") / "sample.txt"
-    path.write_text(tiny_models.prose(), "utf-8")
-    return path
-
-
-@pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
-    """The folder of a kind of model, or its GGUF file of a type."""
-    root = tmp_path_factory.mktemp("tiny")
-
-    @functools.cache
-    def path(kind, to=None):
-        if not to:
-            return tiny_models.make(kind, root / kind)
-        fx.convert(path(kind), root / f"{kind}-{to}.gguf", to=to)
-        return root / f"{kind}-{to}.gguf"
-
-    return path
 
 
 @pytest.fixture
@@ -84,7 +61,9 @@ def test_llama_perplexity_agrees(kind, tiny, text, tmp_path):
     reference, model = tiny(kind, "float32"), tiny(kind, "q4_0")
     options = ("-c", 128, "-b", 128, "-t", 1, "--kl-divergence-base", tmp_path / "logits")
     llama_cpp.run("llama-perplexity", "-m", reference, "-f", text, "--chunks", 4, *options)
-    report = llama_cpp.run("llama-perplexity", "-m", model, "--kl-divergence", *options)
+    command = ("llama-perplexity", "-m", model, "--kl-divergence", *options)
+    # On a busy machine it often exits before its logging thread has printed the figures.
+    report = next(r for _ in range(100) if "Same top p:" in (r := llama_cpp.run(*command)))
 
     def theirs(name):
         return float(re.search(rf"{name} *: +([\d.]+)", report)[1])

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
+import re
 import time
 from collections import defaultdict
 from contextlib import AbstractContextManager, nullcontext
@@ -30,6 +32,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--mix", help="in place of --to, one of llama-quantize's mixes of types, such as Q4_K_M")
     add(
+        "--size",
+        help="in place of both, the GGUF file's size, such as 4GB. Each tensor gets the type that "
+        "serves the model best. It implies --calibrate",
+    )
+    add("--bits", type=float, metavar="N", help="the same, in bits for each value, such as 3.5")
+    add(
+        "--calibrate",
+        nargs="?",
+        const=True,
+        metavar="TEXT",
+        help="run the model on a text file, or on text that it writes itself, and encode it so "
+        "as to change its predictions least",
+    )
+    add("--calibration-tokens", type=int, metavar="N", help="how much of the text to use")
+    add("--save-imatrix", metavar="FILE", help="also write calibration's importance matrix")
+    add(
         "--override",
         type=_override,
         action="append",
@@ -52,6 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="a setting in place of config.json's, on the way to GGUF or back; may be repeated",
     )
+    add("--c", dest="config", type=_setting, action="append", help=argparse.SUPPRESS)  # released
     add(
         "--pre-tokenizer",
         metavar="NAME",
@@ -70,7 +89,11 @@ def run(arguments: argparse.Namespace) -> None:
     overrides: dict[str, str] = {}
     for pattern, format in arguments.override:
         overrides.setdefault(pattern, format)
-    with _client(None if dry_run else arguments.scheduler) as client, bar() as progress:
+    is_sized = arguments.size is not None or arguments.bits is not None
+    in_bytes = arguments.calibrate is None and not is_sized
+    # PyTorch would otherwise spend a sixth of calibration's time on page faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    with _client(None if dry_run else arguments.scheduler) as client, bar(in_bytes) as progress:
         summary = convert(
             arguments.source,
             arguments.destination,
@@ -78,6 +101,11 @@ def run(arguments: argparse.Namespace) -> None:
             mix=arguments.mix,
             overrides=overrides,
             imatrix=arguments.imatrix,
+            calibrate=arguments.calibrate,
+            calibration_tokens=arguments.calibration_tokens,
+            size=arguments.size,
+            bits=arguments.bits,
+            save_imatrix=arguments.save_imatrix,
             split_max_size=arguments.split_max_size,
             config=dict(arguments.config),
             pre_tokenizer=arguments.pre_tokenizer,
@@ -88,6 +116,8 @@ def run(arguments: argparse.Namespace) -> None:
             progress=progress,
         )
 
+    if is_sized:
+        _print_types(summary)
     _print_changes(summary)
     is_split = len(summary.files) > 1 and arguments.destination.lower().endswith(".gguf")
     if dry_run or is_split:
@@ -101,7 +131,7 @@ def run(arguments: argparse.Namespace) -> None:
         f"from {size(summary.source_nbytes)}"
         + ("" if dry_run else f" in {time.perf_counter() - start:.1f} s")
     )
-    if summary.errors:
+    if summary.errors and in_bytes:  # calibration aims at something else
         worst, error = next(iter(summary.errors.items()))
         print(
             f"Relative RMS error {summary.relative_error:.2%} over {len(summary.errors)} encoded "
@@ -126,6 +156,22 @@ def _setting(text: str) -> tuple[str, Any]:
         if value.startswith(("{", "[", '"')):
             raise argparse.ArgumentTypeError(f"{value!r} is not JSON: {error}") from None
         return key, value
+
+
+def _print_types(summary: Summary) -> None:
+    """Of the matrices: a row for each block, and a column for each kind."""
+    blocks: dict[str, dict[str, str]] = defaultdict(dict)
+    for name, format in summary.formats.items():
+        if format == "float32":
+            continue
+        if found := re.fullmatch(r"blk\.(\d+)\.(.+)\.weight", name):
+            blocks[found[1]][found[2]] = format
+        else:
+            print(f"{plain(name)}: {format}")
+    kinds = list(dict.fromkeys(kind for formats in blocks.values() for kind in formats))
+    rows = [(n, *(formats.get(kind, "") for kind in kinds)) for n, formats in blocks.items()]
+    print_table([("block", *kinds), *rows], ">" + "<" * len(kinds))
+    print()
 
 
 def _print_changes(summary: Summary) -> None:

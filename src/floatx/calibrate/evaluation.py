@@ -6,8 +6,7 @@ are kept for each token.
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +14,10 @@ import torch
 from torch import Tensor
 
 from floatx._base.arrays import Array
-from floatx._interop.runtime import thread_count
 from floatx.checkpoint.files.stored import brief
 
 from .predictor import Predictor
+from .settings import running
 from .text import read_tokens, tokenize
 from .uncertainty import Estimate
 
@@ -69,7 +68,7 @@ def evaluate(
     if chunks is not None and chunks < _FEWEST_CHUNKS:
         raise ValueError(f"chunks must be at least {_FEWEST_CHUNKS}, not {chunks}")
     os.stat(text)  # before a model is downloaded
-    with _on_threads(threads), torch.no_grad():
+    with running(threads, "evaluate fewer models at once"):
         first = Predictor(reference, activations)
         _check_context(first, context)
         tokens = _chunks(text, first, context, chunks)
@@ -82,16 +81,6 @@ def evaluate(
     scores = [_score(*pair, measures[0]) for pair in zip(predictors, measures, strict=True)]
     n_scored = measures[0, 0].size
     return Evaluation(os.fspath(text), context, len(tokens), n_scored, scores[0], scores[1:])
-
-
-@contextmanager
-def _on_threads(threads: int | None) -> Iterator[None]:
-    before, most = torch.get_num_threads(), thread_count(threads)
-    torch.set_num_threads(threads or min(before, most))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def _chunks(

@@ -3,21 +3,26 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
+from floatx.checkpoint.convert.tensors import UnconvertibleError
 from floatx.checkpoint.models import Outline
 from floatx.torch._loading import hollow_model
 
-from .quiet import no_progress_bars
+from .settings import no_progress_bars
 from .weights import EMBEDDINGS, OUTPUT, Matrix, Weights
 
 _HELD = ("position_embd", "ffn_gate_inp")
 """Matrices that are small, and stay in the model."""
 _FUSED_ROLES = {"ffn_up_exps": ("gate_up_proj", 2), "ffn_down_exps": ("down_proj", 1)}
-ALL_TOKENS = slice(None)
+
+Slots: TypeAlias = Tensor | slice
+"""Which of a stream's tokens meet a matrix. For an expert, each token has as many slots as it
+chooses experts."""
+ALL_SLOTS = slice(None)
 
 
 class Pass:
@@ -32,8 +37,8 @@ class Pass:
     def embed(self, tokens: Tensor) -> Tensor:
         return self.weights.matrix(EMBEDDINGS)[tokens]
 
-    def multiply(self, matrix: Matrix, x: Tensor, tokens: Tensor | slice) -> Tensor:
-        """`x` is `[streams, tokens, columns]`, and `tokens` says which of a stream's those are."""
+    def multiply(self, matrix: Matrix, x: Tensor, slots: Slots) -> Tensor:
+        """`x` is `[streams, slots, columns]`."""
         return x @ self.weights.matrix(matrix).T
 
     def run_block(self, number: int, x: Tensor, block: Callable[[Tensor], Tensor]) -> Tensor:
@@ -58,7 +63,7 @@ class Network:
                 (role, n_parts), (n_experts, rows, cols) = _FUSED_ROLES[kind], found.shape
                 shapes[found.original.partition("{}")[0] + role] = (n_experts, n_parts * rows, cols)
         with no_progress_bars():
-            self.model, homes = hollow_model(outline.config, place, dense, shapes)
+            self.model, homes = hollow_model(_fused(outline.config), place, dense, shapes)
         self.model.requires_grad_(False)
 
         self._replace(homes)
@@ -66,6 +71,9 @@ class Network:
         self.blocks = getattr(self.model.base_model, family.layers)
         for number, block in enumerate(self.blocks):
             block.forward = partial(self._block, number, block.forward)
+
+    def slots_a_token(self, matrix: Matrix) -> int:
+        return self.blueprint.size("num_experts_per_tok") if matrix.kind.endswith("_exps") else 1
 
     @contextmanager
     def following(self, current: Pass) -> Iterator[None]:
@@ -82,6 +90,14 @@ class Network:
         hidden = self.model.base_model(input_ids=batch, use_cache=False).last_hidden_state
         return hidden.reshape(n_streams, tokens.numel(), -1)
 
+    def capped(self, logits: Tensor) -> Tensor:
+        cap = getattr(self.model.config, "final_logit_softcapping", None)
+        return logits.div_(cap).tanh_().mul_(cap) if cap else logits
+
+    def require_finite(self, activations: Tensor) -> None:
+        if not activations.sum().isfinite():
+            raise UnconvertibleError("the model cannot be calibrated, as its activations overflow")
+
     def _replace(self, homes: dict[str, nn.Module]) -> None:
         """Takes the matrices out of their modules, and gives those another `forward`."""
         head, embeddings = self.model.get_output_embeddings(), self.model.get_input_embeddings()
@@ -89,7 +105,10 @@ class Network:
             if experts := homes.get(place.original.partition("{}")[0] + "down_proj"):
                 experts.forward = partial(self._experts, experts, name.rsplit(".", 2)[0])
                 experts.gate_up_proj = experts.down_proj = None
-            elif (module := homes.get(place.original)) and name not in (EMBEDDINGS.name, OUTPUT.name):
+            elif (module := homes.get(place.original)) and name not in (
+                EMBEDDINGS.name,
+                OUTPUT.name,
+            ):
                 module.forward = partial(self._linear, Matrix(name), module)
                 module.weight = None
         head.forward = partial(self._linear, self.weights.head, head)
@@ -104,7 +123,7 @@ class Network:
 
     def _linear(self, matrix: Matrix, module: nn.Module, x: Tensor) -> Tensor:
         streams = x.reshape(self._pass.n_streams, -1, x.shape[-1])
-        y = self._pass.multiply(matrix, streams, ALL_TOKENS)
+        y = self._pass.multiply(matrix, streams, ALL_SLOTS)
         if module.bias is not None:
             y += module.bias
         return y.view(*x.shape[:-1], -1)
@@ -121,7 +140,14 @@ class Network:
                 partial(self._pass.multiply, Matrix(f"{block}.ffn_{role}_exps.weight", expert))
                 for role in ("gate", "up", "down")
             )
-            inputs = streams[:, tokens]
-            inner = module.act_fn(gate(inputs, tokens)) * up(inputs, tokens)
-            out.index_add_(1, tokens, down(inner, tokens) * shares[tokens, ranks, None])
+            inputs, slots = streams[:, tokens], tokens * chosen.shape[1] + ranks
+            inner = module.act_fn(gate(inputs, slots)) * up(inputs, slots)
+            out.index_add_(1, tokens, down(inner, slots) * shares[tokens, ranks, None])
         return out.view_as(x)
+
+
+def _fused(config: dict[str, Any]) -> dict[str, Any]:
+    """With PyTorch's one operation for the same GELU, which these compute in eight."""
+    names = ("gelu_new", "gelu_fast")
+    keys = [key for key in ("activation_function", "hidden_act") if config.get(key) in names]
+    return config | dict.fromkeys(keys, "gelu_pytorch_tanh")

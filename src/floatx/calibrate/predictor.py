@@ -8,11 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from floatx._base.errors import FormatError
+from floatx._registry.formats import find_format
 from floatx.checkpoint.contents import read_contents
-from floatx.torch import load_model, load_tokenizer
+from floatx.torch import Linear, load_model
+from floatx.torch._experts import Projection
+from floatx.torch._packed import Packed
 
-from .quiet import no_progress_bars
+from .rounding import through_int8
+from .settings import no_progress_bars
+from .text import opening, tokenizer_of
 
 _POSITIONS_AT_ONCE = 256
 
@@ -26,17 +30,15 @@ class Predictor:
         self.name = os.fspath(path)
         self.n_bytes = sum(file.size for file in contents.files)
         self.activations = activations or ("int8" if contents.is_gguf else "float32")
-        self._model = _language_model(self.name, self.activations)
-        self.tokenizer = _tokenizer(self.name)
+        as_llama_cpp = contents.is_gguf and self.activations == "int8"
+        self._model = _language_model(self.name, "float32" if as_llama_cpp else self.activations)
+        if as_llama_cpp:
+            _round_inputs(self._model)
+        self.tokenizer = tokenizer_of(self.name)
+        self.bos = opening(self.tokenizer)
         config = self._model.config.get_text_config()
         self.n_tokens: int = config.vocab_size
         self.longest_context: int | None = getattr(config, "max_position_embeddings", None)
-
-    @property
-    def bos(self) -> list[int]:
-        """The token that the tokenizer starts a text with, if there is one."""
-        first = self.tokenizer.encode("a")[:1]
-        return first if first == [self.tokenizer.bos_token_id] else []
 
     def predict(self, tokens: Tensor, positions: Tensor) -> Generator[Tensor, None, None]:
         """Log-probabilities of what follows `positions`, for a few of them at a time.
@@ -68,18 +70,15 @@ def _language_model(path: str, activations: str) -> Any:
     return model
 
 
-def _tokenizer(path: str) -> Any:
-    """Where there are no files, transformers may make one up, of special tokens alone."""
-    missing = f"{path} has no tokenizer that transformers can load"
-    try:
-        tokenizer = load_tokenizer(path)
-    except FormatError:
-        raise
-    except ValueError as error:
-        raise FormatError(f"{missing}: {' '.join(str(error).split())}") from error
-    if tokenizer.get_vocab().keys() <= tokenizer.get_added_vocab().keys():
-        raise FormatError(f"{missing}; copy the original's files there")
-    return tokenizer
+def _round_inputs(model: Any) -> None:
+    """floatx's own int8 has a scale for every 32 inputs, and would flatter the K and IQ types."""
+    for module in model.modules():
+        if isinstance(module, Linear | Projection) and isinstance(module.packed, Packed):
+            block = find_format(module.packed.format).block
+            if block > 1:
+                module.register_forward_pre_hook(
+                    lambda _, inputs, block=block: (through_int8(inputs[0], block), *inputs[1:])
+                )
 
 
 def _body(model: Any) -> Any:

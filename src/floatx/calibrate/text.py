@@ -4,10 +4,31 @@ import os
 from typing import Any, TextIO
 
 from floatx._base.errors import FormatError
+from floatx.torch import load_tokenizer
 
 _CHARACTERS_A_TOKEN, _LARGEST_FIRST_READ = 5, 1 << 20
 _SPARE_TOKENS = 256
 """Read beyond those that are wanted, as the tokens next to a cut may not be the whole text's."""
+
+
+def tokenizer_of(path: str | os.PathLike[str]) -> Any:
+    """Where there are no files, transformers may make one up, of special tokens alone."""
+    missing = f"{path} has no tokenizer that transformers can load"
+    try:
+        tokenizer = load_tokenizer(path)
+    except FormatError:
+        raise
+    except ValueError as error:
+        raise FormatError(f"{missing}: {' '.join(str(error).split())}") from error
+    if tokenizer.get_vocab().keys() <= tokenizer.get_added_vocab().keys():
+        raise FormatError(f"{missing}; copy the original's files there")
+    return tokenizer
+
+
+def opening(tokenizer: Any) -> list[int]:
+    """The token that the tokenizer starts a text with, if there is one."""
+    first = tokenizer.encode("a")[:1]
+    return first if first == [tokenizer.bos_token_id] else []
 
 
 def read_tokens(path: str | os.PathLike[str], tokenizer: Any, most: int) -> list[int]:

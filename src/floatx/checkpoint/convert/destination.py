@@ -6,6 +6,7 @@ into place when whole. The work folder, which goes last, holds:
     lock        held by the run that is under way
     job.json    the plan's fingerprint, and the job's id
     job-ID/     the job's own folder, of partial files and notes (task.py)
+        scratch/    what is worked out before they are written
 
 The id is random and its folder is made once. So even if the lock is removed, or the file system
 has none, a run can neither publish another job's files nor take them for its own.
@@ -61,6 +62,22 @@ class Destination:
         finally:
             _remove_empty([self._work, *self._new_folders])
 
+    @property
+    def scratch(self) -> Path:
+        return self._own / "scratch"
+
+    def settle(self, plan: Plan) -> list[Task]:
+        """Takes the plan as it is to be written, and removes what an earlier run wrote for another.
+        Side files may have changed or gone since then."""
+        self._plan = plan
+        tasks = self._tasks()
+        wanted, found = {task.partial for task in tasks}, published(self._folder, self._own)
+        self._withdraw([final for partial, final in found.items() if partial not in wanted])
+        for path in list(self._own.iterdir()):
+            if path.with_suffix(".partial") not in wanted and path != self.scratch:
+                path.unlink(missing_ok=True)
+        return tasks
+
     def require_finished(self, tasks: list[Task]) -> None:
         found = published(self._folder, self._own)
         for task in tasks:
@@ -102,12 +119,15 @@ class Destination:
         """Takes the id of the unfinished job if there is one, and checks what else is there."""
         self._id = self._unfinished_job() or int.from_bytes(os.urandom(6))
         self._own = self._work / f"job-{self._id:012x}"
+        tasks = self._tasks()
+        self._require_no_other_files(tasks)
+        self._require_space(tasks)
+
+    def _tasks(self) -> list[Task]:
         files = self._plan.files
         if not self._plan.is_folder and len(files) == 1:  # a link may lead to another name
             files = [files[0]._replace(name=self._path.name)]
-        self.tasks = [Task.of(file, self._folder, self._own) for file in files]
-        self._require_no_other_files()
-        self._require_space()
+        return [Task.of(file, self._folder, self._own) for file in files]
 
     def _begin(self) -> None:
         if not self._is_intact():
@@ -115,12 +135,6 @@ class Destination:
             self._own.mkdir()
             with replacing(self._work / JOB) as file:
                 file.write(json.dumps(self._plan.fingerprint() | {"id": self._id}).encode())
-        # Side files may have changed or gone since the last run.
-        wanted, found = {task.partial for task in self.tasks}, published(self._folder, self._own)
-        self._withdraw([final for partial, final in found.items() if partial not in wanted])
-        for path in list(self._own.iterdir()):
-            if path.with_suffix(".partial") not in wanted:
-                path.unlink(missing_ok=True)
 
     def _end(self) -> None:
         if self._is_intact():
@@ -167,15 +181,15 @@ class Destination:
             f"remove {leftover} to start afresh"
         )
 
-    def _require_no_other_files(self) -> None:
+    def _require_no_other_files(self, tasks: list[Task]) -> None:
         ours = set(published(self._folder, self._own).values())
         if not self._plan.is_folder:
-            for final in (task.final for task in self.tasks):
+            for final in (task.final for task in tasks):
                 if os.path.lexists(final) and final not in ours:
                     raise _in_the_way(self._plan.destination if final == self._path else final)
             return
         if self._is_intact():
-            ours |= {p for file in (*ours, *(t.final for t in self.tasks)) for p in file.parents}
+            ours |= {p for file in (*ours, *(t.final for t in tasks)) for p in file.parents}
         for found in self._path.rglob("*"):
             name = found.relative_to(self._path)
             if not (found in ours or name.parts[0] == WORK or any(map(is_the_systems, name.parts))):
@@ -184,14 +198,20 @@ class Destination:
                     "choose a new or empty folder"
                 )
 
-    def _require_space(self) -> None:
-        needed = sum(task.file.nbytes - task.bytes_present() for task in self.tasks)
+    def _require_space(self, tasks: list[Task]) -> None:
+        needed = sum(task.file.nbytes - task.bytes_present() for task in tasks)
+        needed += self._plan.scratch_bytes - sum(p.stat().st_size for p in self.scratch.glob("*"))
         free = (disk := shutil.disk_usage(self._nearest)).free
         if needed > free and (free or disk.total):  # FUSE may give 0 for both
             raise OSError(
                 errno.ENOSPC,
                 f"{self._plan.destination} needs {needed:,} more bytes; its disk has {free:,} free",
             )
+
+
+def is_unfinished(destination: Path) -> bool:
+    path = Path(os.path.realpath(destination))
+    return (path / WORK).exists() or path.with_name(path.name + WORK).exists()
 
 
 def require_free(file: Path) -> None:

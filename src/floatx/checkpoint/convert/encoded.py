@@ -2,8 +2,12 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +16,7 @@ from floatx._ops.quantize.elements import nvfp4_global_scale
 from floatx._ops.quantize.verb import quantize
 from floatx._qarray.qarray import QArray
 from floatx._qarray.scales import grid_shape
+from floatx.checkpoint.contents import read_contents
 from floatx.checkpoint.files.imatrix import Importance
 from floatx.checkpoint.files.stored import Header, Stored
 from floatx.checkpoint.files.stream import Stream
@@ -26,30 +31,56 @@ FP8, FP8_BLOCK = "float8_e4m3fn", (128, 128)
 COMPRESSED_TENSORS = "compressed-tensors"
 
 
+@dataclass(frozen=True)
 class Encoded(OutputTensor):
     """The codes, then the scales if they lie apart."""
 
+    staged: Mapping[int, Path] = field(default_factory=dict, kw_only=True, compare=False)
+    """Files of `save`, for those of its matrices that have been encoded beforehand."""
+
     @abstractmethod
-    def encode(self, band: QArray, expert: int, threads: int | None) -> QArray: ...
+    def encode(self, band: QArray, expert: int, **options: Any) -> QArray:
+        """`options` are `quantize`'s `threads`, and perhaps its `hessian`."""
 
     def write(self, stream: Stream, threads: int | None) -> Squares:
-        scales, biases, tally = [], [], Tally(math.prod(self.source.shape), threads)
-        for expert, first_row, band in bands(self.source):
-            try:
-                q = self.encode(band, expert, threads)
-            except ValueError as error:
-                _largest_magnitude(self.source)  # which names the place in the whole tensor
-                raise UnconvertibleError(
-                    f"{self.source.data.place} cannot be {self.format}; "
-                    f"counting from row {first_row}, {error}"
-                ) from None
+        scales, biases = list[Array](), list[Array]()
+        tally = Tally(math.prod(self.source.shape), threads)
+
+        def put(q: QArray) -> None:
             stream.write(q.data)
-            scales += [] if q.scale is None else [q.scale]
-            biases += [] if q.bias is None else [q.bias]
-            tally.add(band, q)
+            scales.extend([] if q.scale is None else [q.scale.copy()])
+            biases.extend([] if q.bias is None else [q.bias.copy()])
+
+        for expert, first_row, band in bands(self.source):
+            first = first_row % self.source.shape[-2]
+            if expert not in self.staged:
+                with self.explaining(first_row):
+                    q = self.encode(band, expert, threads=threads)
+                put(q)
+            elif not first:
+                put(q := read_staged(self.staged[expert]))
+            tally.add(band, q[first : first + len(band)] if expert in self.staged else q)
         for scale in scales + biases:
             stream.write(scale.view(np.uint8))
         return tally.total()
+
+    @contextmanager
+    def explaining(self, first_row: int) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            largest_magnitude(self.source)  # which names the place in the whole tensor
+            raise UnconvertibleError(
+                f"{self.source.data.place} cannot be {self.format}; "
+                f"counting from row {first_row}, {error}"
+            ) from None
+
+
+def read_staged(path: Path) -> QArray:
+    (entry,) = read_contents(path).entries.values()
+    matrix = entry.build()
+    assert isinstance(matrix, QArray)
+    return matrix
 
 
 @dataclass(frozen=True)
@@ -77,9 +108,10 @@ class GgufBlocks(Encoded):
         measured = self.importance
         return np.array([measured.of(i, cols) for i in range(n_experts)]) if measured else None
 
-    def encode(self, band: QArray, expert: int, threads: int | None) -> QArray:
-        importance = None if self._weights is None else self._weights[expert]
-        return quantize(band, self.format, importance=importance, threads=threads)
+    def encode(self, band: QArray, expert: int, **options: Any) -> QArray:
+        if "hessian" not in options and self._weights is not None:
+            options["importance"] = self._weights[expert]
+        return quantize(band, self.format, **options)
 
 
 @dataclass(frozen=True)
@@ -95,8 +127,8 @@ class BlockFp8(Encoded):
         grid = grid_shape(shape, FP8_BLOCK)
         return Header.of(name, FP8, shape), Header.of(name + suffix, dtype, grid)
 
-    def encode(self, band: QArray, expert: int, threads: int | None) -> QArray:
-        return quantize(band, FP8, block=FP8_BLOCK, recipe=self.recipe, threads=threads)
+    def encode(self, band: QArray, expert: int, **options: Any) -> QArray:
+        return quantize(band, FP8, block=FP8_BLOCK, recipe=self.recipe, **options)
 
 
 class FusedSet:
@@ -107,7 +139,7 @@ class FusedSet:
 
     @cached_property
     def global_scale(self) -> Array:
-        return nvfp4_global_scale(max(map(_largest_magnitude, self.members)), COMPRESSED_TENSORS)
+        return nvfp4_global_scale(max(map(largest_magnitude, self.members)), COMPRESSED_TENSORS)
 
 
 @dataclass(frozen=True)
@@ -131,14 +163,12 @@ class Nvfp4(Encoded):
         stream.write(self.fused.global_scale.tobytes())
         return super().write(stream, threads)
 
-    def encode(self, band: QArray, expert: int, threads: int | None) -> QArray:
+    def encode(self, band: QArray, expert: int, **options: Any) -> QArray:
         scale = self.fused.global_scale
-        return quantize(
-            band, "nvfp4", global_scale=scale, recipe=COMPRESSED_TENSORS, threads=threads
-        )
+        return quantize(band, "nvfp4", global_scale=scale, recipe=COMPRESSED_TENSORS, **options)
 
 
-def _largest_magnitude(entry: Lazy) -> float:
+def largest_magnitude(entry: Lazy) -> float:
     """Refuses what is not finite."""
     largest, first = 0.0, 0
     for piece in in_pieces(entry):

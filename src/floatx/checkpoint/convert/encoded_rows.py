@@ -1,7 +1,7 @@
 """The encoded outputs of folders whose rows each have their own scales."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,8 +22,8 @@ class RowFp8(Encoded):
         name, shape = self.source.name, self.source.shape
         return Header.of(name, FP8, shape), Header.of(f"{name}_scale", "bfloat16", (shape[0], 1))
 
-    def encode(self, band: QArray, expert: int, threads: int | None) -> QArray:
-        return quantize(band, FP8, block=-1, recipe=COMPRESSED_TENSORS, threads=threads)
+    def encode(self, band: QArray, expert: int, **options: Any) -> QArray:
+        return quantize(band, FP8, block=-1, recipe=COMPRESSED_TENSORS, **options)
 
 
 class Mxfp4(Encoded):
@@ -35,8 +35,8 @@ class Mxfp4(Encoded):
             Header.of(f"{name}_scale", "uint8", (rows, cols // 32)),
         )
 
-    def encode(self, band: QArray, expert: int, threads: int | None) -> QArray:
-        return quantize(band, "mxfp4", recipe=COMPRESSED_TENSORS, threads=threads)
+    def encode(self, band: QArray, expert: int, **options: Any) -> QArray:
+        return quantize(band, "mxfp4", recipe=COMPRESSED_TENSORS, **options)
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class PackedIntegers(Encoded):
     def scale_shape(self) -> Shape:
         return (*self.source.shape[:-1], self.source.shape[-1] // self.group_size)
 
-    def encode(self, band: QArray, expert: int, threads: int | None) -> QArray:
+    def encode(self, band: QArray, expert: int, **options: Any) -> QArray:
         return quantize(
             band,
             "packed_int",
@@ -63,8 +63,8 @@ class PackedIntegers(Encoded):
             block=self.group_size,
             symmetric=self.symmetric,
             scale_dtype=self.scale_dtype,
-            recipe=self.recipe,
-            threads=threads,
+            recipe="search" if "hessian" in options else self.recipe,
+            **options,
         )
 
 

@@ -3,7 +3,8 @@
 import hashlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,10 +56,36 @@ class Plan(NamedTuple):
     notes: list[str]
     options: dict[str, Any] = {}  # noqa: RUF012
     """Those that were given, besides the formats."""
+    scratch_bytes: int = 0
+    """What the job needs on the disk besides its files."""
 
     @property
     def files(self) -> list[OutputFile]:
         return self.shards + self.rest
+
+    @property
+    def nbytes(self) -> int:
+        return sum(file.nbytes for file in self.files)
+
+    @property
+    def choices(self) -> Choices:
+        """Of a plan that is not for a pipeline."""
+        return self.models[""].choices
+
+    def revised(self, change: Callable[[OutputTensor], OutputTensor], **fields: Any) -> "Plan":
+        """With other outputs, and other `fields` of its choices. Only in a GGUF file may an output
+        change its headers."""
+        outputs = {id(output): change(output) for output in self.choices.outputs}
+        choices = replace(self.choices, outputs=[*outputs.values()], **fields)
+        if choices.metadata:
+            split = self.options.get("split_max_size")
+            shards = gguf_files(self.destination.name, choices.outputs, choices.metadata, split)
+        else:
+            shards = [
+                shard._replace(tensors=tuple(outputs[id(tensor)] for tensor in shard.tensors))
+                for shard in self.shards
+            ]
+        return self._replace(models={"": self.models[""]._replace(choices=choices)}, shards=shards)
 
     def fingerprint(self) -> dict[str, Any]:
         """What must be the same for a run to carry on with another's shards, as JSON would give it
@@ -86,11 +113,12 @@ class Plan(NamedTuple):
             dropped=tuple(p + name for p, model in models for name in model.dropped),
             left_out=tuple(self.left_out),
             fallbacks={p + n: why for p, m in models for n, why in m.choices.fallbacks.items()},
-            notes=tuple(self.notes),
+            notes=(*self.notes, *_too_large(self.shards, self.options.get("split_max_size"))),
             source_nbytes=sum(file.size for _, model in models for file in model.checkpoint.files),
             n_values=sum(math.prod(output.source.shape) for output in outputs),
             errors=dict(sorted(errors.items(), key=lambda item: -item[1])),
             relative_error=Squares().joined(*squares.values()).relative_error,
+            formats={p + o.source.name: o.format for p, m in models for o in m.choices.outputs},
         )
 
 
@@ -140,7 +168,7 @@ def make_plan(
         inputs=inputs,
         digests={name: hashlib.sha256(file.memory).hexdigest() for name, file in described.items()},
         left_out=left_out,
-        notes=[*choices.notes, *_notes(checkpoint, choices), *_too_large(shards, split)],
+        notes=[*choices.notes, *_notes(checkpoint, choices)],
         options={key: value for key, value in options.items() if value},
     )
 

@@ -1,17 +1,20 @@
 """Carries out a plan."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from floatx._base.errors import FormatError
-from floatx.checkpoint.meter import Squares
 
 from .cluster import write_on_cluster
 from .destination import Destination
 from .plan import Plan
+from .summary import Summary
 from .task import Task
 from .tensors import UnconvertibleError
 from .write import require_unchanged, write_file
+
+Progress = Callable[[int, int], object]
 
 
 def carry_out(
@@ -19,31 +22,36 @@ def carry_out(
     destination: Destination,
     threads: int | None,
     client: Any,
-    progress: Callable[[int, int], object],
-) -> dict[str, Squares]:
-    """Returns the error of each tensor that was encoded."""
-    total, done = sum(file.nbytes for file in plan.files), 0
-
-    def write_here(tasks: list[Task]) -> None:
-        nonlocal done
-        for task in tasks:
-            write_file(task, threads, lambda n_bytes: progress(done + n_bytes, total))  # noqa: B023
-            done += task.file.nbytes
-            progress(done, total)
-
+    progress: Progress,
+    prepare: Callable[[Path], Plan] | None = None,
+) -> Summary:
+    """`prepare` gives the plan its final form. It gets a folder that lasts as long as the job."""
     with destination.owned():
-        shards, rest = destination.tasks[: len(plan.shards)], destination.tasks[len(plan.shards) :]
         try:
+            if prepare:
+                destination.scratch.mkdir(exist_ok=True)
+                plan = prepare(destination.scratch)
+            tasks, total = destination.settle(plan), plan.nbytes
+            shards, rest = tasks[: len(plan.shards)], tasks[len(plan.shards) :]
             if client is None:
-                write_here(shards)
+                _write_here(shards, threads, 0, lambda done: progress(done, total))
             else:
-                write_on_cluster(client, shards, threads, lambda n_bytes: progress(n_bytes, total))
-                done = sum(file.nbytes for file in plan.shards)
+                write_on_cluster(client, shards, threads, lambda done: progress(done, total))
             require_unchanged(set(plan.inputs.values()))
         except (FormatError, UnconvertibleError):  # these weights could never be finished
             destination.discard()
             raise
         destination.require_finished(shards)
-        write_here(rest)
+        written = sum(file.nbytes for file in plan.shards)
+        _write_here(rest, threads, written, lambda done: progress(done, total))
         destination.require_finished(rest)
-        return {name: sums for task in shards for name, sums in task.read_note()[1].items()}
+        return plan.summary({n: sums for task in shards for n, sums in task.read_note()[1].items()})
+
+
+def _write_here(
+    tasks: list[Task], threads: int | None, done: int, report: Callable[[int], object]
+) -> None:
+    for task in tasks:
+        write_file(task, threads, lambda n_bytes: report(done + n_bytes))  # noqa: B023
+        done += task.file.nbytes
+        report(done)

@@ -1,6 +1,6 @@
 """What a conversion reports."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Summary:
     """The relative RMS error of each tensor that was encoded, worst first. A dry run has none."""
     relative_error: float
     """Of all those taken as one."""
+    formats: dict[str, str] = field(default_factory=dict)
+    """That of each tensor, by its new name."""
 
     @property
     def nbytes(self) -> int:

@@ -3,6 +3,7 @@
 import math
 import os
 import struct
+from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
@@ -12,7 +13,8 @@ from floatx._base.arrays import Array, Shape
 from floatx._base.errors import FormatError
 
 from . import gguf
-from .stored import File, Stored, brief
+from .publishing import replacing
+from .stored import File, Header, Stored, brief
 
 _SUMS, _COUNTS = ".in_sum2", ".counts"
 _ORIGIN = ("imatrix.datasets", "imatrix.chunk_count")
@@ -89,6 +91,31 @@ def read(path: str | os.PathLike[str]) -> Imatrix:
     """Either format, whatever the file's name."""
     file = File(Path(path))
     return _read_gguf(file) if file.memory[:4] == gguf.MAGIC else _read_legacy(file)
+
+
+def write(
+    path: Path, sums: Mapping[str, tuple[Array, Array]], dataset: str, chunks: tuple[int, int]
+) -> None:
+    """For each weight, the sums `[experts, columns]` and their counts of tokens `[experts]`.
+    `chunks` is how many there were, and their length."""
+    arrays: dict[str, Array] = {}
+    for name, (squares, counts) in sums.items():
+        arrays |= {
+            name + _SUMS: squares.astype("<f4"),
+            name + _COUNTS: counts[:, None].astype("<f4"),
+        }
+    fields = {
+        "general.type": gguf.Value("string", "imatrix"),
+        _ORIGIN[0]: gguf.Value("string", [_file_name(dataset).given]),
+        _ORIGIN[1]: gguf.Value("u32", chunks[0]),
+        "imatrix.chunk_size": gguf.Value("u32", chunks[1]),
+    }
+    with replacing(path) as file:
+        file.write(
+            gguf.header([Header.of(n, "float32", a.shape) for n, a in arrays.items()], fields)
+        )
+        for array in arrays.values():
+            file.write(array.tobytes() + bytes(-array.nbytes % gguf.alignment(fields)))
 
 
 def _read_gguf(file: File) -> Imatrix:

@@ -8,4 +8,14 @@ from .folder_model import as_folder
 from .gguf_model import FILES, Amendments, GgufModel, as_gguf, describe, gguf_tensors
 from .outline import Outline, outline
 
-__all__ = ["FILES", "Amendments", "GgufModel", "Outline", "as_folder", "as_gguf", "describe", "gguf_tensors", "outline"]
+__all__ = [
+    "FILES",
+    "Amendments",
+    "GgufModel",
+    "Outline",
+    "as_folder",
+    "as_gguf",
+    "describe",
+    "gguf_tensors",
+    "outline",
+]

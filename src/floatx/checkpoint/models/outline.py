@@ -13,6 +13,12 @@ from .families import MULTIMODAL
 from .folder_model import as_folder
 from .gguf_model import Amendments, amended_config, blueprint
 
+_IDLE = (
+    *("text_config", "vision_config", "attn_implementation", "_attn_implementation"),
+    *("return_dict", "output_attentions", "output_hidden_states"),
+)
+"""Settings that do not bear on the language model's results, and could keep it from running."""
+
 
 class Outline(NamedTuple):
     model: Blueprint
@@ -31,10 +37,14 @@ def outline(checkpoint: Contents, amendments: Amendments) -> Outline:
         folder = checkpoint.source.folder
         config, model = amended_config(folder, amendments), blueprint(folder, amendments)
         entries = tensors.to_gguf(model, checkpoint.entries)[0]
-    if model.is_multimodal:
-        text = config.get("text_config") or {}
-        config = config | text | {"model_type": MULTIMODAL[config["model_type"]]}
+    if amendments.config:  # which prevail only in the older spelling
+        config = {k: v for k, v in model.config.values.items() if k != "rope_parameters"}
+    elif model.is_multimodal:
+        config = config | (config.get("text_config") or {})
+    config = config | {"model_type": MULTIMODAL.get(config["model_type"], config["model_type"])}
+    config = {key: value for key, value in config.items() if value != {} and key not in _IDLE}
     own = {
+        "pad_token_id": None,
         "architectures": [model.family.model_class],
         "tie_word_embeddings": "output.weight" not in entries,
     }

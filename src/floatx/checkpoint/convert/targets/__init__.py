@@ -31,6 +31,7 @@ def choose(
     overrides: Mapping[str, Any] | None,
     imatrix: str | os.PathLike[str] | None,
     amendments: models.Amendments,
+    calibrates: bool = False,
 ) -> Choices:
     """`container` is what the destination will be: ".gguf", ".safetensors" or "folder"."""
     changes_side = container == ("folder" if checkpoint.is_gguf else ".gguf")
@@ -49,7 +50,8 @@ def choose(
     if container == ".gguf":
         model = models.as_gguf(checkpoint, amendments)
         request = asked(model.entries)
-        choices = gguf.choose(request, model, None if imatrix is None else read_imatrix(imatrix))
+        measured = None if imatrix is None else read_imatrix(imatrix)
+        choices = gguf.choose(request, model, measured, calibrates)
     elif changes_side:
         folder = models.as_folder(checkpoint, amendments)
         request = asked(folder.entries, has_config=True)

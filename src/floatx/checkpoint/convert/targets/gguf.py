@@ -30,12 +30,15 @@ _KEPT = re.compile(
 _SMALL_BLOCKS = ("iq4_nl", "q5_0", "q5_1", "q8_0")
 
 
-def choose(request: Request, model: GgufModel, imatrix: Imatrix | None) -> Choices:
+def choose(
+    request: Request, model: GgufModel, imatrix: Imatrix | None, calibrates: bool
+) -> Choices:
     choices = Choices(request, imatrix=imatrix and imatrix.file, dropped=[*model.dropped])
     if imatrix and model.entries.keys().isdisjoint(imatrix.weights):
         raise ValueError(f"{imatrix.file.path} names none of the model's tensors")
     mix, matrices = request.mix, [name for name, e in model.entries.items() if _is_weight(e)]
-    mixed = mixes.types(mix, model, matrices, imatrix is not None) if mix else {}
+    is_informed = calibrates or imatrix is not None
+    mixed = mixes.types(mix, model, matrices, is_informed) if mix else {}
     estimator = Estimator(model, imatrix)
     for entry in model.entries.values():
         if model.stored:  # whose scales may be copied unread
@@ -54,7 +57,11 @@ def choose(request: Request, model: GgufModel, imatrix: Imatrix | None) -> Choic
         choices.warnings.append("every tensor has its type already, so the importance is not used")
     elif imatrix:
         choices.metadata |= imatrix.fields
-    elif mix and mix.needs_importance({output.format for output in choices.outputs}):
+    elif (
+        mix
+        and not is_informed
+        and mix.needs_importance({output.format for output in choices.outputs})
+    ):
         choices.warnings.append(f"{mix.name} gives a poor model without an importance matrix")
     choices.notes += [*choices.warnings, *model.notes, *_notes(choices.outputs)]
     return choices
