@@ -21,12 +21,21 @@ MIXES = ("Q5_K_M", "Q4_K_M", "IQ4_XS", "Q4_0", "Q3_K_M", "Q2_K")
 CONTEXT, CALIBRATION_CHUNKS = 512, 8
 
 
-def llama(program: str, *arguments: object) -> str:
-    command = [f"llama-{program}", *map(str, arguments)]
+def llama(program: str, *arguments: object, folder: Path | None = None) -> str:
+    command = [str(Path(folder or "", f"llama-{program}")), *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
     return done.stdout + done.stderr
+
+
+def kept(path: Path, make: Callable[[Path], object]) -> Path:
+    if not path.exists():
+        unfinished = path.with_name(f"unfinished-{path.name}")
+        unfinished.unlink(missing_ok=True)
+        make(unfinished)
+        unfinished.rename(path)
+    return path
 
 
 class Trial:
@@ -45,12 +54,7 @@ class Trial:
         )
 
     def kept(self, name: str, make: Callable[[Path], object]) -> Path:
-        path, unfinished = self.folder / name, self.folder / f"unfinished-{name}"
-        if not path.exists():
-            unfinished.unlink(missing_ok=True)
-            make(unfinished)
-            unfinished.rename(path)
-        return path
+        return kept(self.folder / name, make)
 
     def imatrix(self) -> Path:
         text = self.arguments.calibration
