@@ -47,7 +47,7 @@ def test_the_table_of_formats_is_current():
 
 def test_the_public_names_are_the_documented_ones():
     public = {name for name in dir(fx) if not name.startswith("_")}
-    assert public - {"checkpoint", "cuda", "torch"} == set(fx.__all__)
+    assert public - {"calibrate", "checkpoint", "cuda", "torch"} == set(fx.__all__)
     reference = text(ROOT / "docs" / "api.md")
     assert [name for name in fx.__all__ if f"`{name}" not in reference] == []
 
