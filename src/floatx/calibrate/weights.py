@@ -15,7 +15,7 @@ from floatx._ops.decode import dequantize
 from floatx.checkpoint.convert.encoded import largest_magnitude
 from floatx.checkpoint.models import Outline
 from floatx.checkpoint.models.tensors import places
-from floatx.checkpoint.views import Lazy, Regrouped, Transposed, View, bands
+from floatx.checkpoint.views import Lazy, Regrouped, Transposed, View, bands, release
 
 
 class Matrix(NamedTuple):
@@ -69,7 +69,7 @@ class Weights:
     def require_finite(self) -> None:
         for tensor in self.tensors.values():
             largest_magnitude(tensor)
-            _release(tensor)
+            release(tensor)
 
     def n_experts(self, matrix: Matrix) -> int:
         return math.prod(self.tensors[matrix.name].shape[:-2])
@@ -91,13 +91,8 @@ class Weights:
         values = np.empty(tensor.shape, np.float32)
         for _, first, band in bands(tensor):
             dequantize(band, out=values[first : first + len(band)], threads=1)
-        _release(tensor)
+        release(tensor)
         return torch.from_numpy(values).to(self.device)
-
-
-def _release(tensor: Lazy) -> None:
-    for file in {part.file for part in tensor.parts}:
-        file.release()
 
 
 def _one(tensor: Lazy, expert: int) -> Lazy:

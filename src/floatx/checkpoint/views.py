@@ -200,6 +200,12 @@ def in_pieces(tensor: Lazy) -> Iterator[QArray]:
     return (piece for entry in entries for piece in pieces(entry.qarray()))
 
 
+def release(tensor: Lazy) -> None:
+    """Lets go of the mapped pages of the files that it is read from."""
+    for file in {part.file for part in tensor.parts}:
+        file.release()
+
+
 def _matrices(view: View) -> Iterator[QArray]:
     for source in view.sources:
         if view.expert is not None:

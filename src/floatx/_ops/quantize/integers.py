@@ -14,8 +14,8 @@ from floatx._qarray.values import Values, describe, floats, rebuild
 from floatx._registry.formats import REGISTRY, Traits
 
 from .faults import naming_faults
-from .gguf import _checked_importance
 from .hessian import Hessian
+from .importance import checked_importance
 from .levels import Spacing, feed_back
 
 _FORMAT = REGISTRY["packed_int"]
@@ -116,7 +116,7 @@ def choose_grids(x: Values, scheme: Scheme, threads: int, importance: Any = None
     if importance is not None:
         if not searches:
             raise ValueError(f"the recipe {scheme.recipe!r} has no use for importance=")
-        importance = describe(_checked_importance(importance, x.shape), "float32").handle()
+        importance = describe(checked_importance(importance, x.shape), "float32").handle()
     shape = (*x.shape[:-1], -(-x.shape[-1] // scheme.group_size))
     scale = np.empty(shape, OUTPUTS[scheme.scale_dtype])
     grids = Grids(scale, None if scheme.symmetric else np.empty_like(scale))

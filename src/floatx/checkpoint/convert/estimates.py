@@ -22,7 +22,7 @@ from floatx._ops.decode import dequantize, get_rows
 from floatx.checkpoint.files.imatrix import Imatrix, Importance
 from floatx.checkpoint.files.stored import Stored
 from floatx.checkpoint.models import GgufModel
-from floatx.checkpoint.views import Lazy, View, bands
+from floatx.checkpoint.views import Lazy, View, bands, release
 
 _FLOOR = 0.01
 """Of the median. What is divided by gets this added, and so does what could be zero."""
@@ -72,7 +72,7 @@ class Embeddings:
         rows, table = np.arange(0, n_rows, -(-n_rows // _SAMPLED_ROWS)), stored.qarray()
         for some in np.array_split(rows, -(-len(rows) // 64)):
             sums += np.square(get_rows(table, some, threads=1), dtype=np.float64).sum(0)
-            _release(stored)
+            release(stored)
         return 1 + _relative(sums)
 
 
@@ -142,7 +142,7 @@ class Hidden(Estimate):
             sums.append(values.sum(1))
             if (n_read := n_read + values.size) >= _RESIDENT_VALUES:
                 n_read = 0
-                _release(matrix)
+                release(matrix)
         return np.concatenate(sums, dtype=np.float64)
 
 
@@ -205,8 +205,3 @@ def _relative(squares: Array) -> Array:
     if not (np.isfinite(squares).all() and median > 0):
         return np.ones(len(squares))
     return np.minimum(squares / np.float64(median), 1e12) + _FLOOR
-
-
-def _release(tensor: Lazy) -> None:
-    for file in {part.file for part in tensor.parts}:
-        file.release()
