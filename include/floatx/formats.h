@@ -34,6 +34,7 @@ enum {
     FX_CODEBOOK = 4,       /* its levels come with the tensor */
     FX_FP8 = 8,
     FX_SCALES_OF_16 = 16, /* a block's scales may change every 16 values, and not only every 32 */
+    FX_SCALING_FIRST = 32, /* a fused row's scale and bias come before its codes */
 };
 
 // clang-format off
@@ -100,9 +101,12 @@ enum {
     X(uint4_x2,         element,      2,   1, 0,  -1, BESIDE, BOTH,    FX_INTEGER_LEVELS)
 
 #define FX_ROWWISE_FORMATS(X)                                                             \
-    X(rowwise8,         rowwise,      1,   1, 8,  -1, INSIDE, BOTH,    FX_INTEGER_LEVELS) \
-    X(rowwise4,         rowwise,      2,   1, 4,  -1, INSIDE, BOTH,    FX_INTEGER_LEVELS) \
-    X(rowwise2,         rowwise,      4,   1, 4,  -1, INSIDE, BOTH,    FX_INTEGER_LEVELS)
+    X(rowwise8, rowwise, 1, 1, 8, -1, INSIDE, BOTH, FX_INTEGER_LEVELS)                    \
+    X(rowwise4, rowwise, 2, 1, 4, -1, INSIDE, BOTH, FX_INTEGER_LEVELS)                    \
+    X(rowwise2, rowwise, 4, 1, 4, -1, INSIDE, BOTH, FX_INTEGER_LEVELS)                    \
+    X(fbgemm8,  rowwise, 1, 1, 4, -1, INSIDE, BOTH, FX_INTEGER_LEVELS | FX_SCALING_FIRST) \
+    X(fbgemm4,  rowwise, 2, 1, 4, -1, INSIDE, BOTH, FX_INTEGER_LEVELS | FX_SCALING_FIRST) \
+    X(fbgemm2,  rowwise, 4, 1, 4, -1, INSIDE, BOTH, FX_INTEGER_LEVELS | FX_SCALING_FIRST)
 
 #define FX_TRELLIS_FORMATS(X)                                                                    \
     X(tcq3,             trellis,    128,  52, 0,  -1, INSIDE, BOTH,    FX_ROTATED | FX_CODEBOOK) \

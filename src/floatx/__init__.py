@@ -10,6 +10,7 @@ from ._interop.runtime import CpuInfo, cpu_info
 from ._ops.attention.cache import KVCache
 from ._ops.attention.verb import attention
 from ._ops.decode import dequantize, get_rows
+from ._ops.embedding_bag.tables import Tables
 from ._ops.embedding_bag.verb import embedding_bag
 from ._ops.linear.topk import topk
 from ._ops.linear.verb import linear
@@ -59,6 +60,7 @@ __all__ = [
     "KVCache",
     "QArray",
     "Summary",
+    "Tables",
     "attention",
     "compare",
     "convert",

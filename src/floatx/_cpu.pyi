@@ -24,8 +24,12 @@ def decode(
     threads: int,
 ) -> None: ...
 def linear(x: Tensor, weights: Tensor, out: Array, int8: bool, threads: int) -> None: ...
+
+class Tables:
+    def __init__(self, matrices: tuple[Tensor, ...], remap: tuple[Array | None, ...]) -> None: ...
+
 def embedding_bag(
-    table: Tensor, bags: Bags, out: Array, fresh: bool, check: bool, threads: int
+    tables: Tables, bags: Bags, out: Array, fresh: bool, check: bool, threads: int
 ) -> None: ...
 def block_maxima(source: Tensor, target: Tensor, of: str, check: bool, threads: int) -> None: ...
 def compute_scales(
@@ -92,15 +96,6 @@ def apply_layer(
     weights: Tensor,
     bias: Array | None,
     int8: bool,
-    threads: int,
-) -> Array | None: ...
-def pool_by_offsets(
-    table: Tensor,
-    indices: Array,
-    offsets: Array,
-    weights: Array | None,
-    mode: str,
-    has_last: bool,
     threads: int,
 ) -> Array | None: ...
 

@@ -5,6 +5,7 @@ Looking for faults costs nothing here, so it is done whatever `check` says.
 """
 
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.tuple cimport PyTuple_GetItem, PyTuple_GetSlice, PyTuple_Size
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memset, strncpy

@@ -264,7 +264,7 @@ FAULTS = [
     (ValueError, "offsets[1] is -1, less than the 0", {"offsets": [0, -1], "check": False}),
     (ValueError, "offsets[1] is 4, beyond the 3 indices", {"offsets": [0, 4]}),
     (ValueError, f"offsets[1] is {2**63}, beyond", {"offsets": np.uint64([0, 2**63])}),
-    (ValueError, "offsets[1] is 2, but with include_last", {"include_last_offset": True}),
+    (ValueError, "offsets[1] is 2, but the last offset", {"include_last_offset": True}),
     (ValueError, "leaves the 3 indices in no bag", {"offsets": []}),
     (ValueError, "needs at least [0]", {"offsets": [], "include_last_offset": True}),
     (ValueError, "needs offsets", {"offsets": None, "lengths": [3], "include_last_offset": True}),

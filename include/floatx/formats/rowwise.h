@@ -5,16 +5,29 @@
  *     rowwise8   D bytes of codes,     float32 scale, float32 bias
  *     rowwise4   D / 2 bytes of codes, float16 scale, float16 bias
  *     rowwise2   D / 4 bytes of codes, float16 scale, float16 bias
+ *     fbgemm8    float16 scale, float16 bias, D bytes of codes
+ *     fbgemm4    float16 scale, float16 bias, D / 2 bytes of codes
+ *     fbgemm2    float16 scale, float16 bias, D / 4 bytes of codes
  *
  * Earlier codes take the lower bits of a byte. A scale may be negative or subnormal. */
 #ifndef FLOATX_ROWWISE_H
 #define FLOATX_ROWWISE_H
 
-/* The size of the scale, and of the bias after it. */
-FX_INLINE int rowwise_number_bytes(int bits) { return bits == 8 ? 4 : 2; }
+#include "../formats.h"
 
-/* Where code `col` lies. For the row's width, that is where its scale does. */
+/* The size of the scale, and of the bias after it. */
+FX_INLINE int rowwise_number_bytes(int format) { return fx_formats[format].row_extra_bytes / 2; }
+
+/* Where code `col` lies among the codes. */
 FX_INLINE uint64_t rowwise_offset(uint64_t col, int bits) { return col / (8 / bits); }
+
+/* Where in a row the codes begin, and where the scale does. */
+FX_INLINE int rowwise_codes_at(int format) {
+    return fx_has_trait(format, FX_SCALING_FIRST) ? fx_formats[format].row_extra_bytes : 0;
+}
+FX_INLINE uint64_t rowwise_scale_at(int format, uint64_t cols) {
+    return fx_has_trait(format, FX_SCALING_FIRST) ? 0 : rowwise_offset(cols, fx_value_bits(format));
+}
 
 FX_INLINE uint32_t rowwise_top_code(int bits) { return (1u << bits) - 1; }
 
@@ -37,10 +50,10 @@ typedef struct {
     vf32 codes_per_unit;
 } fx_rowwise_fit;
 
-FX_INLINE fx_rowwise_fit rowwise_fit(vf32 least, vf32 greatest, int bits) {
-    const vf32 top = splat((float)rowwise_top_code(bits)), one = splat(1.0f);
+FX_INLINE fx_rowwise_fit rowwise_fit(vf32 least, vf32 greatest, int format) {
+    const vf32 top = splat((float)rowwise_top_code(fx_value_bits(format))), one = splat(1.0f);
     fx_rowwise_fit fit;
-    if (bits == 8) {
+    if (rowwise_number_bytes(format) == 4) {
         const vf32 span = greatest - least;
         fit.bias = least;
         fit.scale = span / top;
@@ -60,10 +73,11 @@ FX_INLINE vmask rowwise_fits(fx_rowwise_fit fit) {
     return less(absolute(fit.scale), as_f32(splat_u32(0x7F800000)));
 }
 
-FX_INLINE vu32 rowwise_code(vf32 x, vf32 bias, vf32 codes_per_unit, int bits) {
+FX_INLINE vu32 rowwise_code(vf32 x, vf32 bias, vf32 codes_per_unit, int format) {
+    const vf32 top = splat((float)rowwise_top_code(fx_value_bits(format)));
     vf32 code = (x - bias) * codes_per_unit;
     /* Rounded to float16, the bias may lie above the least value and the scale fall short. */
-    if (bits < 8) code = minimum(maximum(code, splat(0.0f)), splat((float)rowwise_top_code(bits)));
+    if (rowwise_number_bytes(format) == 2) code = minimum(maximum(code, splat(0.0f)), top);
     return (vu32)round_to_i32(code);
 }
 

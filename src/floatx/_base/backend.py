@@ -33,13 +33,16 @@ class Bags(NamedTuple):
 
     indices: Array
     """int32 or int64"""
-    bounds: Array
-    """int64, and our own copy. Bag b has the flat indices `bounds[b]` to `bounds[b + 1] - 1`."""
+    offsets: Array
+    """Likewise. Where each bag starts, table after table, and perhaps where the last ends."""
     weights: Array | None
     """float32"""
     padding: int
-    """The row that is left out, or -1."""
+    """The row that is left out, or -1. Not for tables with a map."""
     mode: str
+
+    def arrays(self) -> list[Array]:
+        return [self.indices, self.offsets, *([] if self.weights is None else [self.weights])]
 
 
 class Segment(NamedTuple):
@@ -96,10 +99,14 @@ class Backend(Protocol):
     def linear(self, x: Handle, weights: Handle, out: Array, int8: bool, threads: int) -> None:
         """x @ weights.T in float32. Neither is empty; `int8` needs integer levels in groups."""
 
+    def Tables(self, matrices: tuple[Handle, ...], remap: tuple[Array | None, ...]) -> Handle:
+        """At least one table. A map is contiguous int32 or int64, with entries from -1 on."""
+
     def embedding_bag(
-        self, table: Handle, bags: Bags, out: Array, fresh: bool, check: bool, threads: int
+        self, tables: Handle, bags: Bags, out: Array, fresh: bool, check: bool, threads: int
     ) -> None:
-        """Bad indices or bounds are a fault, and leave `out` as it was unless it is `fresh`."""
+        """Each table has a bag for each row of `out`, and fills its own columns. Bad indices,
+        offsets or entries of a map are a fault, and leave `out` alone unless it is `fresh`."""
 
     def block_maxima(
         self, source: Handle, target: Handle, of: str, check: bool, threads: int

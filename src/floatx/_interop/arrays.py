@@ -82,16 +82,6 @@ def as_array(value: Any, name: str) -> Array:
     return _from_buffer(value, name)
 
 
-def plain_view(value: Any) -> Array | None:
-    """A quicker `as_array`, for NumPy's arrays and the CPU tensors that convert as they are."""
-    if value is None or type(value) is np.ndarray:
-        return value
-    try:
-        return value.numpy() if is_torch(value) and not _is_freed(value) else None
-    except (TypeError, RuntimeError):
-        return None
-
-
 def contiguous_floats(value: Any) -> tuple[int | Array, Shape, str] | None:
     """The memory, shape and dtype of a plain array on the host; None for any other argument.
 

@@ -4,8 +4,9 @@ Holding a tensor does not hold its address: `share_memory_` moves the storage, a
 it. Nor does autograd know of a write that PyTorch did not make.
 """
 
+import operator
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from floatx._base.arrays import Array
@@ -31,17 +32,18 @@ class _Loan(NamedTuple):
 class Loans:
     """Those of one QArray, which its views share."""
 
-    __slots__ = ("_loans", "_unlent")
+    __slots__ = ("_loans", "_probes", "_readings", "_unlent")
 
     def __init__(self, aliases: Iterable[Any] = (), own: Iterable[Array] = ()) -> None:
         """floatx's `own` arrays on the host become loans once they are shown as tensors."""
-        self._loans, self._unlent = [_Loan.of(tensor) for tensor in aliases], tuple(own)
+        self._loans: list[_Loan] = []
+        self._probes: list[Callable[[], int]] = []
+        self._readings: list[int] = []
+        self._unlent = tuple(own)
+        self._add(aliases)
 
     def have_moved(self) -> bool:
-        for _, storage, start, nbytes in self._loans:
-            if storage.data_ptr() != start or storage.nbytes() < nbytes:
-                return True
-        return False
+        return [*map(operator.call, self._probes)] != self._readings
 
     def renewed(self) -> "Loans":
         for _, storage, _, nbytes in self._loans:
@@ -59,10 +61,16 @@ class Loans:
             return view_at(address, array.shape, array.strides, array.dtype, gpu_of(array), storage)
         return array
 
+    def lend(self, model: Any) -> list[Any]:
+        """Makes loans of floatx's own arrays too, and gives the tensors of all."""
+        self._add(like(model, a) for a in self._unlent if torch_can_view(a))
+        self._unlent = ()
+        return [loan.tensor for loan in self._loans]
+
     def tensor_of(self, array: Array, model: Any) -> Any:
         """`array` as a tensor that moves with its storage and shares its version, or None."""
-        self._loans += [_Loan.of(like(model, a)) for a in self._unlent if torch_can_view(a)]
-        self._unlent, size = (), array.itemsize
+        self.lend(model)
+        size = array.itemsize
         for loan, offset in self._holding(array):
             if loan.tensor.element_size() == size and min(array.strides, default=0) >= 0:
                 tensor = loan.tensor.view(getattr(sys.modules["torch"], dtype_name(array.dtype)))
@@ -74,6 +82,14 @@ class Loans:
         for array in arrays:
             for loan, _ in self._holding(array):
                 note_write(loan.tensor)
+
+    def _add(self, aliases: Iterable[Any]) -> None:
+        for loan in map(_Loan.of, aliases):
+            storage = loan.storage
+            probes = [storage.data_ptr, *([storage.nbytes] if storage.resizable() else [])]
+            self._loans.append(loan)
+            self._probes += probes
+            self._readings += [probe() for probe in probes]
 
     def _holding(self, array: Array) -> list[tuple[_Loan, int]]:
         """The loans that `array` is a view of, each with its offset in bytes."""
@@ -87,6 +103,11 @@ def borrow(*arguments: Any) -> Loans | None:
     """Of those that are tensors. A lazily negated one has been copied."""
     aliases = [a.detach() for a in arguments if is_torch(a) and not a.is_neg()]
     return Loans(aliases) if aliases else None
+
+
+def joined(many: Iterable[Loans | None], model: Any) -> Loans:
+    """Loans that have moved as soon as any of these has, now or once it is lent."""
+    return Loans(tensor for loans in many if loans for tensor in loans.lend(model))
 
 
 def note_write(tensor: Any) -> None:

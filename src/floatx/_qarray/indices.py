@@ -14,6 +14,8 @@ from floatx._interop.devices import beside, namespace_of
 def as_integers(data: Array, value: Any, name: str) -> Array:
     """The argument `name` as an array of any integer dtype, on the same device as `data`."""
     array = as_array(value, name)
+    if type(array) is type(data) is np.ndarray and array.dtype.kind == "i":
+        return array
     if array.size == 0 and isinstance(value, (list, tuple, range)):
         array = array.astype(np.int64)
     if array.dtype.kind not in "iu":

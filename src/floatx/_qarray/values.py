@@ -271,17 +271,17 @@ class Values:
     def should_gather(self, n_rows: int) -> bool:
         """Whether so many rows are better `gathered` than read through a handle, which copies all
         of an array that kernels cannot read in place."""
-        if self._handles or self.parts or not on_host(self.data):
+        if self._handles or self.data.nbytes <= _SMALL_TABLE_BYTES or not on_host(self.data):
             return False
-        if self.data.nbytes <= _SMALL_TABLE_BYTES:
-            return False
+        return not self.is_read_in_place() and _GATHER_COST * n_rows < math.prod(self.shape[:-1])
+
+    def is_read_in_place(self) -> bool:
         row_scale = self.adjustments.row_scale if self.adjustments else None
-        in_place = (
+        return self.parts is not None or (
             has_contiguous_rows(self.data)
             and (self.scales is None or self.scales.steps() is not None)
             and (row_scale is None or is_contiguous(row_scale))
         )
-        return not in_place and _GATHER_COST * n_rows < math.prod(self.shape[:-1])
 
     def decode(
         self,

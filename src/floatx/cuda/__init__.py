@@ -14,7 +14,7 @@ except ModuleNotFoundError as error:
 
 from . import exchange, namespace
 from .ops.decode import decode
-from .ops.embedding_bag import embedding_bag
+from .ops.embedding_bag import Tables, embedding_bag
 from .ops.linear import LINEAR_PANEL_ROWS, linear
 from .ops.quantize import block_maxima, compute_scales, encode_elements, encode_rowwise
 from .ops.set_rows import keep_last_mentions, put_rows
@@ -23,6 +23,7 @@ from .tensor import Tensor, matrix
 
 __all__ = [
     "LINEAR_PANEL_ROWS",
+    "Tables",
     "Tensor",
     "block_maxima",
     "compute_scales",

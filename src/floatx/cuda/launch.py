@@ -4,9 +4,12 @@ Each .cu file has one kernel, of the file's name. It is compiled for the very ca
 alignments and options reach it as JIT_ constants, and all other branches fold away.
 """
 
+import ctypes
 import functools
 import hashlib
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -31,14 +34,26 @@ def launch(name: str, n_threads: int, *arguments: Any, **constants: int) -> None
         _kernel(name, **constants)((ceil_div(n_threads, BLOCK),), (BLOCK,), arguments)
 
 
+@contextmanager
+def faults(check: bool = True) -> Iterator[Array | None]:
+    """A place for the kernels within to report a fault. To `check`, it then synchronises."""
+    place = cupy.full(1, -1, np.int64) if check else None  # the largest number, taken as unsigned
+    yield place
+    if place is not None and (position := place.item()) >= 0:
+        raise Fault(position)
+
+
 def launch_checked(
     check: bool, name: str, n_threads: int, *arguments: Any, **constants: int
 ) -> None:
-    """For a kernel whose last argument is a place for a fault. To `check`, it synchronises."""
-    place = cupy.full(1, -1, np.int64) if check else None  # the largest number, taken as unsigned
-    launch(name, n_threads, *arguments, place, **constants)
-    if place is not None and (position := place.item()) >= 0:
-        raise Fault(position)
+    """For a kernel whose last argument is a place for a fault."""
+    with faults(check) as place:
+        launch(name, n_threads, *arguments, place, **constants)
+
+
+def by_value(structure: ctypes.Structure) -> Array:
+    """As an argument: CuPy copies a NumPy array of one item."""
+    return np.frombuffer(bytes(structure), f"V{ctypes.sizeof(structure)}")
 
 
 @functools.cache

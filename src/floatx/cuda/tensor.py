@@ -4,15 +4,13 @@ import ctypes
 import math
 from ctypes import c_bool, c_int, c_int64, c_void_p
 
-import numpy as np
-
 from floatx._base.arrays import Array
 from floatx._base.dtypes import dtype_name
 from floatx._base.layout import Adjustments, Axis, Layout, Packing, Streams, merged
 from floatx._registry.formats import FORMAT_IDS, REGISTRY, takes_int8
 from floatx._registry.table import MAX_AXES
 
-from .launch import TILE, WARP, address, ceil_div, lanes_for
+from .launch import TILE, WARP, address, by_value, ceil_div, lanes_for
 
 _OPERANDS = ("scale", "global_scale", "zero_point", "bias")
 _ABSENT = -1
@@ -83,8 +81,7 @@ class Tensor:
             raise ValueError(f"{len(layout.axes)} axes, where the limit is {MAX_AXES}")
         self.layout, self.rows, self.takes_int8 = layout, layout.rows, takes_int8(layout)
         self.is_rotated = REGISTRY[layout.format].is_rotated
-        # CuPy passes a NumPy array of one item by value.
-        self.argument = np.frombuffer(bytes(_structure(layout)), f"V{ctypes.sizeof(_Structure)}")
+        self.argument = by_value(_structure(layout))
         self.constants = _constants(layout)
 
     def as_target(self) -> dict[str, int]:

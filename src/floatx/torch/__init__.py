@@ -5,6 +5,7 @@ import typing as _typing
 from ._layers import Embedding, EmbeddingBag, Linear
 from ._loading import load_model, load_tokenizer
 from ._quantize import quantize_
+from ._tables import Tables
 
 if _typing.TYPE_CHECKING:
     from ._cache import Cache
@@ -24,6 +25,7 @@ __all__ = [
     "Embedding",
     "EmbeddingBag",
     "Linear",
+    "Tables",
     "load_model",
     "load_tokenizer",
     "quantize_",

@@ -5,8 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from floatx._base.backend import MODES
-from floatx._ops.embedding_bag.bags import check_padding
+from floatx._ops.embedding_bag.bags import check_mode, check_padding
 from floatx._ops.linear.product import allows_int8
 from floatx._qarray.qarray import QArray
 
@@ -140,9 +139,7 @@ class EmbeddingBag(_Table, nn.EmbeddingBag):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(weight, padding_idx, dtype)
-        if mode not in MODES:
-            raise ValueError(f"mode must be 'sum', 'mean' or 'max', not {mode!r}")
-        self.mode, self.include_last_offset = mode, include_last_offset
+        self.mode, self.include_last_offset = check_mode(mode), include_last_offset
 
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None

@@ -53,7 +53,7 @@ class Packed(nn.Module):
         experts: Tensor | None = None,
         transposed: bool = False,
     ) -> Tensor:
-        if _is_watched(x, bias):
+        if is_watched(x, bias):
             parts = self.parts()
             return _operators.linear(x, parts, self.text, bias, experts, transposed, activations)
         return product(x, self.qarray(), bias, experts, transposed, activations)
@@ -93,7 +93,7 @@ class Packed(nn.Module):
         return None
 
 
-def _is_watched(x: Tensor, bias: Tensor | None) -> bool:
+def is_watched(x: Tensor, bias: Tensor | None) -> bool:
     """Whether autograd or a tracer must see the call. If not, it is spared the dispatcher, which
     takes longer than a small layer's product."""
     if torch.compiler.is_compiling() or type(x) is not Tensor or x.is_meta:

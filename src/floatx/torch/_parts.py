@@ -39,11 +39,11 @@ def as_tensor(array: Any) -> Tensor:
 def assembled(parts: Sequence[Tensor], description: str) -> QArray:
     """Checking the parts takes longer than a small product, so the result is kept."""
     data = parts[0]
-    state = (description, data.data_ptr(), *map(_state, parts[1:]))
+    state = (description, data.data_ptr(), *map(state_of, parts[1:]))
     kept = _assembled.get(id(data))
     if kept and kept[0] == state:
         return kept[1]
-    fields = _parsed(description)
+    fields = fields_of(description)
     named = zip(("data", *fields["arrays"]), parts, fields["dtypes"], strict=True)
     # Of aliases, which keep the memory alive but not the tensors.
     arrays = {name: part.detach().view(getattr(torch, dtype)) for name, part, dtype in named}
@@ -61,12 +61,12 @@ def forget(data: Tensor) -> None:
 
 
 def shape_of(description: str) -> list[int]:
-    return _parsed(description)["shape"]
+    return fields_of(description)["shape"]
 
 
-def _state(part: Tensor) -> tuple[int, int]:
+def state_of(part: Tensor) -> tuple[int, int]:
     """A QArray has copies of some parts, such as GPTQ's groups, which a write would leave stale."""
     return part.data_ptr(), 0 if part.is_inference() else part._version
 
 
-_parsed = functools.lru_cache(1024)(json.loads)
+fields_of = functools.lru_cache(1024)(json.loads)

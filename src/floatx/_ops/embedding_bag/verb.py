@@ -4,22 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from floatx import _cpu
-from floatx._base.backend import MODES, Bags, Fault
-from floatx._interop.arrays import like, on_host, plain_view
+from floatx._base.backend import Bags, Fault
 from floatx._interop.devices import backend_of
 from floatx._interop.output import float32_output
 from floatx._interop.runtime import thread_count
 from floatx._qarray.indices import as_integers, check_range
-from floatx._qarray.qarray import as_values, on_device_of
+from floatx._qarray.qarray import on_device_of
 from floatx._qarray.values import Values
 
 from .bags import (
-    as_bounds,
-    check_bounds,
+    as_offsets,
+    as_table,
+    check_lengths,
+    check_mode,
+    check_offsets,
     check_padding,
     check_weights,
-    kernel_indices,
+    kernel_integers,
 )
 
 
@@ -55,56 +56,31 @@ def embedding_bag(
         check: False skips the test of indices, offsets and lengths on a GPU, where it would
             synchronise.
     """
-    q = _as_table(table)
+    q = as_table(table, "table")
     data, (n_rows, cols), threads = q.data, q.shape, thread_count(threads)
-    if mode not in MODES:
-        raise ValueError(f"mode must be 'sum', 'mean' or 'max', not {mode!r}")
-    if lengths is None and padding_idx is None and out is None and type(data) is np.ndarray:
-        pooled = _pool_directly(q, indices, offsets, weights, mode, include_last_offset, threads)
-        if pooled is not None:
-            return pooled
-    given = as_integers(data, indices, "indices")
-    bags = Bags(
-        kernel_indices(given),
-        as_bounds(given, offsets, lengths, include_last_offset),
-        check_weights(given, weights, mode),
+    indices = as_integers(data, indices, "indices")
+    offsets, n_bags = as_offsets(indices, offsets, lengths, include_last_offset)
+    weights, padding = (
+        check_weights(indices, weights, check_mode(mode)),
         check_padding(padding_idx, n_rows),
-        mode,
     )
-    inputs = [*q.arrays(), given, *([] if bags.weights is None else [bags.weights])]
-    output = float32_output(out, (len(bags.bounds) - 1, cols), inputs)
-
-    def check_values() -> None:
-        check_bounds(bags.bounds, given, offsets, lengths)
-        check_range(given, n_rows)
-
+    bags = Bags(kernel_integers(indices), kernel_integers(offsets), weights, padding, mode)
+    inputs = [data] if out is None else [*q.arrays(), *bags.arrays()]
+    output, backend = float32_output(out, (n_bags, cols), inputs), backend_of(data)
     try:
-        if output.array.size:
-            source, bags = _gathered(q, bags) if q.should_gather(given.size) else (q, bags)
-            backend_of(data).embedding_bag(
-                source.handle(), bags, output.array, output.fresh, check, threads
-            )
-        elif check or on_host(data):
-            check_values()
+        source, bags = _gathered(q, bags) if q.should_gather(indices.size) else (q, bags)
+        tables = backend.Tables((source.handle(),), (None,))
+        backend.embedding_bag(tables, bags, output.array, output.fresh, check, threads)
     except Fault:
         pass
     else:
         return output.result(q.model)
-    check_values()
+    if lengths is None:
+        check_offsets(offsets, indices.size, include_last_offset)
+    else:
+        check_lengths(as_integers(data, lengths, "lengths"), indices.size)
+    check_range(indices, n_rows)
     raise IndexError("an index was out of range, and has changed since")
-
-
-def _pool_directly(
-    q: Values, indices: Any, offsets: Any, weights: Any, mode: str, has_last: bool, threads: int
-) -> Any:
-    """A short cut for the CPU's usual call. None leaves the work, or the error, to the verb."""
-    indices, offsets, factors = plain_view(indices), plain_view(offsets), plain_view(weights)
-    if indices is None or offsets is None or (factors is None and weights is not None):
-        return None
-    if q.should_gather(indices.size):
-        return None
-    pooled = _cpu.pool_by_offsets(q.handle(), indices, offsets, factors, mode, has_last, threads)
-    return pooled if pooled is None else like(q.model, pooled)
 
 
 def _gathered(q: Values, bags: Bags) -> tuple[Values, Bags]:
@@ -113,14 +89,4 @@ def _gathered(q: Values, bags: Bags) -> tuple[Values, Bags]:
     if rows.size and not 0 <= rows[0] <= rows[-1] < q.shape[0]:
         raise Fault(0)
     padding = int(rows.searchsorted(bags.padding)) if bags.padding in rows else -1
-    return q.gathered(rows), bags._replace(indices=kernel_indices(places), padding=padding)
-
-
-def _as_table(table: Any) -> Values:
-    try:
-        q = as_values(table, "table")
-    except TypeError as error:
-        raise TypeError(f"{error}; a quantised table goes in as QArray(table, format)") from None
-    if len(q.shape) != 2:
-        raise ValueError(f"table must be a matrix, not of shape {q.shape}")
-    return q
+    return q.gathered(rows), bags._replace(indices=kernel_integers(places), padding=padding)

@@ -37,5 +37,5 @@ def _why_unencodable(x: Values, format: Traits, row: int) -> str:
     return (
         f"x[{', '.join([*position, ':'])}] runs from {float(values.min()):g} to "
         f"{float(values.max()):g}, too large for the "
-        f"{'float32' if format.bits == 8 else 'float16'} scale and bias of {format.name}"
+        f"{'float32' if format.row_extra_bytes == 8 else 'float16'} scale and bias of {format.name}"
     )

@@ -7,10 +7,18 @@ FX_INLINE void decode_vector(const uint8_t *codes, int i, fx_row_scaling s, floa
     store_f32(out + i, in_column_order(load_row_values(codes, (unsigned)i, s, bits), bits));
 }
 
-FX_INLINE void decode_rowwise(fx_reader *reader, int n, float *out, int bits) {
-    const uint8_t *codes = reader->row + rowwise_offset(reader->col, bits);
-    const fx_row_scaling scaling =
-        load_row_scaling(reader->row + rowwise_offset(reader->tensor->cols, bits), bits);
+FX_INLINE const uint8_t *next_codes(const fx_reader *reader, fx_format format) {
+    return reader->row + rowwise_codes_at(format) + rowwise_offset(reader->col, fx_value_bits(format));
+}
+
+FX_INLINE fx_row_scaling row_scaling(const fx_reader *reader, fx_format format) {
+    return load_row_scaling(reader->row + rowwise_scale_at(format, reader->tensor->cols), format);
+}
+
+FX_INLINE void decode_rowwise(fx_reader *reader, int n, float *out, fx_format format) {
+    const int bits = fx_value_bits(format);
+    const uint8_t *codes = next_codes(reader, format);
+    const fx_row_scaling scaling = row_scaling(reader, format);
     fx_prefetch(reader, codes, n * bits / 8);
 
     if (n < FX_LANES) {
@@ -24,10 +32,10 @@ FX_INLINE void decode_rowwise(fx_reader *reader, int n, float *out, int bits) {
     decode_vector(codes, n - FX_LANES, scaling, out, bits);
 }
 
-FX_INLINE void unpack_rowwise(fx_reader *reader, int n, fx_panel *panel, int group, int bits) {
-    const fx_row_scaling s =
-        load_row_scaling(reader->row + rowwise_offset(reader->tensor->cols, bits), bits);
-    const uint8_t *stream = reader->row + rowwise_offset(reader->col, bits);
+FX_INLINE void unpack_rowwise(fx_reader *reader, int n, fx_panel *panel, int group, fx_format format) {
+    const int bits = fx_value_bits(format);
+    const uint8_t *stream = next_codes(reader, format);
+    const fx_row_scaling s = row_scaling(reader, format);
     if (bits == 2)
         fx_unpack_codes(stream, reader->end, reader->lookahead, bits, n,
                         fx_own_levels(panel, group), unsigned_code_levels, bits);
@@ -37,11 +45,11 @@ FX_INLINE void unpack_rowwise(fx_reader *reader, int n, fx_panel *panel, int gro
     fx_fill_groups(reader, panel, group, n, rescaled(codes, s.scale, splat(0), s.bias));
 }
 
-#define ROWWISE_FUNCTIONS(name, family, values, ...)                                          \
+#define ROWWISE_FUNCTIONS(name, ...)                                          \
     void FX_KERNEL(fx_decode_##name)(fx_reader * reader, int n, float *out) {                 \
-        decode_rowwise(reader, n, out, 8 / values);                                           \
+        decode_rowwise(reader, n, out, FX_##name);                                           \
     }                                                                                         \
     void FX_KERNEL(fx_unpack_##name)(fx_reader * reader, int n, fx_panel *panel, int group) { \
-        unpack_rowwise(reader, n, panel, group, 8 / values);                                  \
+        unpack_rowwise(reader, n, panel, group, FX_##name);                                  \
     }
 FX_ROWWISE_FORMATS(ROWWISE_FUNCTIONS)

@@ -8,10 +8,9 @@ typedef struct {
     vf32 scale, bias;
 } fx_row_scaling;
 
-/* `p` is the end of the row's codes. */
-FX_INLINE fx_row_scaling load_row_scaling(const uint8_t *p, int bits) {
+FX_INLINE fx_row_scaling load_row_scaling(const uint8_t *p, fx_format format) {
     fx_row_scaling s;
-    if (bits == 8) {
+    if (rowwise_number_bytes(format) == 4) {
         float scale, bias;
         memcpy(&scale, p, 4), memcpy(&bias, p + 4, 4);
         s.scale = splat(scale), s.bias = splat(bias);

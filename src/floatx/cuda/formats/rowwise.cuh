@@ -12,9 +12,10 @@ struct rowwise_quad {
 };
 
 FX_INLINE rowwise_quad load_rowwise(const fx_tile &tile, uint32_t i, int bits) {
-    const uint8_t *numbers = tile.row + rowwise_offset(tile.tensor->cols, bits);
-    const int dtype = rowwise_number_bytes(bits) == 4 ? FX_float32 : FX_float16;
-    return {read_codes(tile, tile.row + rowwise_offset(tile.col, bits), i, bits),
+    const uint8_t *numbers = tile.row + rowwise_scale_at(JIT_FORMAT, tile.tensor->cols);
+    const uint8_t *codes = tile.row + rowwise_codes_at(JIT_FORMAT);
+    const int dtype = rowwise_number_bytes(JIT_FORMAT) == 4 ? FX_float32 : FX_float16;
+    return {read_codes(tile, codes + rowwise_offset(tile.col, bits), i, bits),
             load_element(dtype, numbers, 0), load_element(dtype, numbers, 1)};
 }
 

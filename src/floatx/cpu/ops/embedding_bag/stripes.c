@@ -6,9 +6,12 @@
 
 /* uint8 is here only with a float32 scale and bias for each row, or for all. */
 #define STRIPED_FORMATS(X) \
-    X(float32) X(float16) X(bfloat16) X(uint8) X(rowwise8) X(rowwise4) X(rowwise2)
+    X(float32, ) X(float16, ) X(bfloat16, ) X(uint8, ) FX_ROWWISE_FORMATS(X)
 
-enum { GROUP = 4 }; /* rows */
+enum {
+    GROUP = 4, /* rows */
+    BAGS_AHEAD = 6, /* among many tables, a bag's results lie too far from the last for the hardware to foresee */
+};
 
 /* One float32 for each row of a table. */
 typedef struct {
@@ -63,7 +66,7 @@ FX_INLINE vf32 splat_entry(per_row entries, int64_t row) {
 
 FX_INLINE fx_row_scaling load_scaling(stripe s, const fx_bag_window *window, int64_t i) {
     if (scaling_bytes(s.format))
-        return load_row_scaling(window->rows[i] + s.to_scaling, fx_value_bits(s.format));
+        return load_row_scaling(window->rows[i] + s.to_scaling, s.format);
     if (s.format != FX_uint8) return (fx_row_scaling){splat(1.0f), splat(0.0f)};
     const int64_t row = window->numbers[i];
     return (fx_row_scaling){splat_entry(s.scale, row), splat_entry(s.bias, row)};
@@ -73,12 +76,12 @@ FX_INLINE vf32 load_values(const uint8_t *p, uint64_t i, fx_row_scaling scaling,
     if (format == FX_float32) return load_f32(p + 4 * i);
     if (format == FX_float16) return load_f16(p + 2 * i);
     if (format == FX_bfloat16) return load_bf16(p + 2 * i);
-    return load_row_values(p, i, scaling, fx_value_bits(format));
+    return load_row_values(p + rowwise_codes_at(format), i, scaling, fx_value_bits(format));
 }
 
 /* ---- Rows ---- */
 
-/* Asks for the stripe's lines in n rows. The last stripe, pooled first, brings the scale too. */
+/* Asks for the stripe's lines in n rows. A scale that lies next to it comes too. */
 FX_INLINE void prefetch_rows(stripe s, const fx_bag_window *window, int64_t first, int n,
                              bool is_far) {
     const int bits = fx_value_bits(s.format);
@@ -90,6 +93,7 @@ FX_INLINE void prefetch_rows(stripe s, const fx_bag_window *window, int64_t firs
         for (int byte = 0; byte <= (s.n_vectors - 1) * FX_LANES * bits / 8; byte += FX_LINE)
             prefetch(row, byte, is_far);
         prefetch(row, last_byte, is_far);
+        if (rowwise_codes_at(s.format) && s.to_scaling) prefetch(row, s.to_scaling, is_far);
         if (s.format == FX_uint8) {
             prefetch(s.scale.data, window->numbers[i] * s.scale.stride, is_far);
             prefetch(s.bias.data, window->numbers[i] * s.bias.stride, is_far);
@@ -120,7 +124,7 @@ FX_INLINE void pool_row(stripe s, const fx_bag_window *window, int64_t i, bool i
     }
 }
 
-/* Adds unweighted rowwise8 rows. Starting from the sum of the biases saves nearly one operation in
+/* Adds unweighted 8-bit rows. Starting from the sum of the biases saves nearly one operation in
  * four. A larger group would lose accuracy, as the products have to cancel that sum. */
 FX_INLINE void add_byte_group(stripe s, const fx_bag_window *window, int64_t first, vf32 *pooled) {
     vf32 biases = splat(-0.0f), sums[FX_STRIPE_VECTORS];
@@ -128,8 +132,8 @@ FX_INLINE void add_byte_group(stripe s, const fx_bag_window *window, int64_t fir
     FOR_STRIPE(v, s) sums[v] = biases;
     FOR_GROUP(i, first) {
         const vf32 scale = load_scaling(s, window, i).scale;
-        FOR_STRIPE(v, s)
-        sums[v] = rowwise_value(load_u8(window->rows[i] + column(s, v)), scale, sums[v]);
+        const uint8_t *codes = window->rows[i] + rowwise_codes_at(s.format);
+        FOR_STRIPE(v, s) sums[v] = rowwise_value(load_u8(codes + column(s, v)), scale, sums[v]);
     }
     FOR_STRIPE(v, s) pooled[v] += sums[v];
 }
@@ -142,11 +146,11 @@ FX_INLINE void pool_bag(stripe s, const fx_bag_window *window, int64_t i, int64_
         for (; i < end; i++) look_ahead(s, window, i, 1), pool_row(s, window, i, true, pooled);
         return;
     }
-    const bool has_groups =
-        s.format == FX_rowwise8 ? !s.is_weighted : s.n_vectors <= FX_STRIPE_VECTORS / 2;
+    const bool has_bytes = scaling_bytes(s.format) && fx_value_bits(s.format) == 8;
+    const bool has_groups = has_bytes ? !s.is_weighted : s.n_vectors <= FX_STRIPE_VECTORS / 2;
     for (; has_groups && i + GROUP <= end; i += GROUP) {
         look_ahead(s, window, i, GROUP);
-        if (s.format == FX_rowwise8)
+        if (has_bytes)
             add_byte_group(s, window, i, pooled);
         else
             FOR_GROUP(j, i) pool_row(s, window, j, false, pooled);
@@ -160,15 +164,16 @@ FX_INLINE void pool_bag(stripe s, const fx_bag_window *window, int64_t i, int64_
 FX_INLINE void pool_stripe(const fx_bags *bags, const fx_bag_window *window, int64_t col, int width,
                            fx_format format, int n_vectors) {
     const int bits = fx_value_bits(format);
-    const int64_t cols = bags->table->cols;
+    const fx_tensor *matrix = window->matrix;
+    const int64_t cols = matrix->cols, out_stride = 4 * bags->cols;
     const bool is_narrow = n_vectors == 1 && width < FX_LANES;
     const stripe s = {
         .format = format,
         .n_vectors = n_vectors,
         .last = n_vectors == 1 ? 0 : (unsigned)width - FX_LANES,
-        .to_scaling = (cols - col) * bits / 8,
-        .scale = by_row(bags->table, bags->table->scale),
-        .bias = by_row(bags->table, bags->table->bias),
+        .to_scaling = (int64_t)rowwise_scale_at(format, cols) - col * bits / 8,
+        .scale = by_row(matrix, matrix->scale),
+        .bias = by_row(matrix, matrix->bias),
         .next_indices = window->next_indices,
         .is_max = bags->mode == FX_BAG_MAX,
         .is_weighted = bags->weights,
@@ -176,7 +181,7 @@ FX_INLINE void pool_stripe(const fx_bags *bags, const fx_bag_window *window, int
     };
 
     uint8_t *out = window->out + 4 * col;
-    for (int bag = 0; bag < window->n_bags; bag++, out += 4 * cols) {
+    for (int bag = 0; bag < window->n_bags; bag++, out += out_stride) {
         float padded[FX_LANES];
         uint8_t *whole = is_narrow ? (uint8_t *)padded : out;
         vf32 pooled[FX_STRIPE_VECTORS];
@@ -185,6 +190,8 @@ FX_INLINE void pool_stripe(const fx_bags *bags, const fx_bag_window *window, int
             if (is_narrow) store_f32(padded, pooled[0]), memcpy(padded, out, 4 * cols);
             FOR_STRIPE(v, s) pooled[v] = in_load_order(load_f32(whole + 4 * column(s, v)), bits);
         }
+        FOR_STRIPE(v, s) prefetch(out, BAGS_AHEAD * out_stride + 4 * column(s, v) + 4 * FX_LANES - 1, false);
+        prefetch(out, BAGS_AHEAD * out_stride, false);
         pool_bag(s, window, bag ? window->ends[bag - 1] : 0, window->ends[bag], pooled);
         FOR_STRIPE(v, s) store_f32(whole + 4 * column(s, v), in_column_order(pooled[v], bits));
         if (is_narrow) memcpy(out, padded, 4 * cols);
@@ -204,7 +211,7 @@ static void move_rows(fx_bag_window *window, int64_t n_bytes) {
  * last has several vectors unless it is the only one, so it overlaps no other. */
 FX_INLINE void pool_stripes(const fx_bags *bags, fx_bag_window *window, fx_format format) {
     const int half = FX_STRIPE_VECTORS / 2 * FX_LANES;
-    for (int64_t end = bags->table->cols, col = 0; end > 0; end = col) {
+    for (int64_t end = window->matrix->cols, col = 0; end > 0; end = col) {
         const int64_t previous = col;
         col = FX_MAX(FX_CEIL_DIV(end, half) - 2, 0) * half;
         if (col != previous) move_rows(window, (col - previous) * fx_value_bits(format) / 8);
@@ -216,14 +223,14 @@ FX_INLINE void pool_stripes(const fx_bags *bags, fx_bag_window *window, fx_forma
 }
 
 /* Kept apart, to show by name in a profile. */
-#define FORMAT_FUNCTION(name)                                                  \
+#define FORMAT_FUNCTION(name, ...)                                                  \
     __attribute__((noinline)) static void pool_##name(const fx_bags *bags,     \
                                                       fx_bag_window *window) { \
         pool_stripes(bags, window, FX_##name);                                 \
     }
 STRIPED_FORMATS(FORMAT_FUNCTION)
 
-#define FORMAT_ENTRY(name) [FX_##name] = pool_##name,
+#define FORMAT_ENTRY(name, ...) [FX_##name] = pool_##name,
 static void (*const format_functions[FX_FORMAT_COUNT])(const fx_bags *, fx_bag_window *) = {
     STRIPED_FORMATS(FORMAT_ENTRY)};
 
@@ -234,12 +241,12 @@ static bool is_scaled_by_rows(const fx_tensor *t) {
     return t->run >= t->cols && (!scale_stride(t) || t->axes[0].block == 1);
 }
 
-bool fx_has_stripes(const fx_bags *bags) {
-    const fx_format format = bags->table->format;
-    if (bags->table->adjustments.any) return false;
-    return format == FX_uint8 ? is_scaled_by_rows(bags->table) : format_functions[format] != NULL;
+bool fx_has_stripes(const fx_tensor *matrix) {
+    const fx_format format = matrix->format;
+    if (matrix->adjustments.any) return false;
+    return format == FX_uint8 ? is_scaled_by_rows(matrix) : format_functions[format] != NULL;
 }
 
 void fx_pool_stripes(const fx_bags *bags, fx_bag_window *window) {
-    format_functions[bags->table->format](bags, window);
+    format_functions[window->matrix->format](bags, window);
 }

@@ -6,7 +6,7 @@ enum { RUN_VALUES = 4 * FX_TILE };
 /* Columns `col` to `col + width - 1`, which are at most a tile. */
 FX_INLINE void pool_tiles(const fx_bags *bags, const fx_bag_window *window, fx_reader *reader,
                           int64_t col, int width, bool is_max) {
-    const fx_tensor *table = bags->table;
+    const fx_tensor *table = window->matrix;
     const fx_format_info *format = &fx_formats[table->format];
     const int64_t start = col / format->block_values * format->block_bytes;
     const int n_bytes = width / format->block_values * format->block_bytes;
@@ -21,7 +21,7 @@ FX_INLINE void pool_tiles(const fx_bags *bags, const fx_bag_window *window, fx_r
     const int n_rows = window->ends[window->n_bags - 1], run_rows = RUN_VALUES / width;
     int decoded = 0;
     uint8_t *out = window->out + 4 * col;
-    for (int bag = 0, i = 0; bag < window->n_bags; bag++, out += 4 * table->cols) {
+    for (int bag = 0, i = 0; bag < window->n_bags; bag++, out += 4 * bags->cols) {
         for (int j = 0; j < width; j += FX_LANES) store_f32(pooled + j, start_value(is_max));
         if (bag == 0 && window->resumes) memcpy(pooled, out, 4 * (size_t)width);
         for (; i < window->ends[bag]; i++, values += width) {
@@ -51,8 +51,8 @@ FX_INLINE void pool_tiles(const fx_bags *bags, const fx_bag_window *window, fx_r
 }
 
 void fx_pool_tiles(const fx_bags *bags, const fx_bag_window *window, fx_reader *reader) {
-    for (int64_t col = 0; col < bags->table->cols; col += FX_TILE) {
-        const int width = (int)FX_MIN(bags->table->cols - col, FX_TILE);
+    for (int64_t col = 0; col < window->matrix->cols; col += FX_TILE) {
+        const int width = (int)FX_MIN(window->matrix->cols - col, FX_TILE);
         if (bags->mode == FX_BAG_MAX)
             pool_tiles(bags, window, reader, col, width, true);
         else

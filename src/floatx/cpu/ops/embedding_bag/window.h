@@ -1,5 +1,5 @@
 /* Bags are pooled a window of indices at a time. window.c fills the window, and so deals with
- * index types, checks, weights, padding and means. stripes.c or tiles.c then adds up its
+ * tables, checks, weights, dropped rows and means. stripes.c or tiles.c then adds up its
  * rows, and so deals with formats and widths. */
 #ifndef FLOATX_BAG_WINDOW_H
 #define FLOATX_BAG_WINDOW_H
@@ -16,15 +16,15 @@ enum {
 };
 
 typedef struct {
+    const fx_tensor *matrix;
     /* A whole vector can be loaded from each row, even from a narrower one. */
     const uint8_t *rows[FX_WINDOW + FX_WINDOW_AHEAD];
-    int64_t numbers[FX_WINDOW + FX_WINDOW_AHEAD]; /* only if `has_numbers` */
+    int64_t numbers[FX_WINDOW + FX_WINDOW_AHEAD]; /* not for stripes whose scales are in the rows */
     float weights[FX_WINDOW];
     int ends[FX_WINDOW]; /* of each bag, among `rows` */
     int n_bags;
     uint8_t *out; /* the first bag's row */
     bool resumes; /* the first bag began in an earlier window, and `out` has its result so far */
-    bool has_numbers;
     bool is_far;                 /* the table is too large to stay in the caches */
     const uint8_t *next_indices; /* the next window's, for prefetching */
 } fx_bag_window;
@@ -34,7 +34,7 @@ typedef struct {
 #define fx_has_stripes FX_KERNEL(fx_has_stripes)
 #define fx_pool_stripes FX_KERNEL(fx_pool_stripes)
 #define fx_pool_tiles FX_KERNEL(fx_pool_tiles)
-bool fx_has_stripes(const fx_bags *bags);
+bool fx_has_stripes(const fx_tensor *matrix);
 void fx_pool_stripes(const fx_bags *bags, fx_bag_window *window);
 void fx_pool_tiles(const fx_bags *bags, const fx_bag_window *window, fx_reader *reader);
 

@@ -87,34 +87,35 @@ FX_INLINE vf32 fold_rows(vi32 keys[FX_LANES], vi32 (*extreme)(vi32, vi32)) {
 }
 
 FX_INLINE void encode_vector(source s, stretch x, int64_t i, float bias, float codes_per_unit,
-                             uint8_t *out, int bits) {
+                             uint8_t *out, fx_format to) {
     const vf32 values = load_values(s, x, i, false);
-    store_codes(out, i, rowwise_code(values, splat(bias), splat(codes_per_unit), bits), bits);
+    store_codes(out, i, rowwise_code(values, splat(bias), splat(codes_per_unit), to), fx_value_bits(to));
 }
 
 FX_INLINE void write_codes(source s, int64_t row, float bias, float codes_per_unit, uint8_t *out,
-                           int bits) {
+fx_format to) {
+    const int bits = fx_value_bits(to);
     for (int64_t col = 0; col < s.cols;) {
         const stretch x = read_stretch(s, row, col);
         uint8_t *codes = out + rowwise_offset(col, bits);
         if (s.format != TILED || x.n >= FX_LANES) {
             for (int64_t i = 0; i < x.n - FX_LANES; i += FX_LANES)
-                encode_vector(s, x, i, bias, codes_per_unit, codes, bits);
-            encode_vector(s, x, x.n - FX_LANES, bias, codes_per_unit, codes, bits);
+                encode_vector(s, x, i, bias, codes_per_unit, codes, to);
+            encode_vector(s, x, x.n - FX_LANES, bias, codes_per_unit, codes, to);
         } else {
             uint8_t padded[FX_LANES];
-            encode_vector(s, x, 0, bias, codes_per_unit, padded, bits);
+            encode_vector(s, x, 0, bias, codes_per_unit, padded, to);
             memcpy(codes, padded, rowwise_offset(x.n, bits));
         }
         col += x.n;
     }
 }
 
-FX_INLINE void encode_chunk(const fx_encode_job *job, int64_t chunk, int bits, fx_format from) {
+FX_INLINE void encode_chunk(const fx_encode_job *job, int64_t chunk, fx_format to, fx_format from) {
     const int64_t end = FX_MIN((chunk + 1) * job->chunk_rows, job->source->rows);
-    const int64_t code_bytes = rowwise_offset(job->source->cols, bits);
-    const int number_bytes = rowwise_number_bytes(bits);
-    const int64_t row_bytes = code_bytes + 2 * number_bytes;
+    const int64_t scale_at = rowwise_scale_at(to, job->source->cols);
+    const int64_t row_bytes = fx_row_bytes(job->target);
+    const int number_bytes = rowwise_number_bytes(to);
     const fx_tensor *tensor = job->source;
     const int64_t stride = tensor->n_axes ? tensor->axes[0].stride : 0;
     fx_reader reader;
@@ -130,7 +131,7 @@ FX_INLINE void encode_chunk(const fx_encode_job *job, int64_t chunk, int bits, f
     for (; first < end; first += FX_LANES) {
         const int n_rows = (int)FX_MIN(end - first, FX_LANES);
         const fx_rowwise_fit fit =
-            rowwise_fit(fold_rows(least, minimum_i32), fold_rows(greatest, maximum_i32), bits);
+            rowwise_fit(fold_rows(least, minimum_i32), fold_rows(greatest, maximum_i32), to);
         const int first_bad = __builtin_ctz(~mask_bits(rowwise_fits(fit)));
         if (first_bad < n_rows) {
             fx_report_fault(job->fault, (first + first_bad) * tensor->cols);
@@ -140,32 +141,32 @@ FX_INLINE void encode_chunk(const fx_encode_job *job, int64_t chunk, int bits, f
         float bias[FX_LANES], codes_per_unit[FX_LANES];
         uint32_t stored[2][FX_LANES];
         store_f32(bias, fit.bias), store_f32(codes_per_unit, fit.codes_per_unit);
-        store_u32(stored[0], bits == 8 ? as_u32(fit.scale) : to_f16(fit.scale));
-        store_u32(stored[1], bits == 8 ? as_u32(fit.bias) : to_f16(fit.bias));
+        store_u32(stored[0], number_bytes == 4 ? as_u32(fit.scale) : to_f16(fit.scale));
+        store_u32(stored[1], number_bytes == 4 ? as_u32(fit.bias) : to_f16(fit.bias));
         uint8_t *out = (uint8_t *)job->target->data + first * row_bytes;
         for (int r = 0; r < n_rows; r++, out += row_bytes) {
             /* The next batch's first pass runs alongside, so that memory is never idle. */
             if (first + FX_LANES + r < end)
                 find_extremes(s, first + FX_LANES + r, &least[r], &greatest[r]);
             for (int64_t i = 0; i < row_bytes; i += FX_LINE) prefetch(out, i + (4 << 10), true);
-            write_codes(s, first + r, bias[r], codes_per_unit[r], out, bits);
-            memcpy(out + code_bytes, &stored[0][r], number_bytes);
-            memcpy(out + code_bytes + number_bytes, &stored[1][r], number_bytes);
+            write_codes(s, first + r, bias[r], codes_per_unit[r], out + rowwise_codes_at(to), to);
+            memcpy(out + scale_at, &stored[0][r], number_bytes);
+            memcpy(out + scale_at + number_bytes, &stored[1][r], number_bytes);
         }
     }
 }
 
-FX_INLINE void encode_chunk_to(const fx_encode_job *job, int64_t chunk, int bits) {
+FX_INLINE void encode_chunk_to(const fx_encode_job *job, int64_t chunk, fx_format to) {
     const bool is_in_place = job->source->cols >= FX_LANES && job->source->n_axes <= 1;
     const fx_format from = job->source->format;
     if (is_in_place && (from == FX_float32 || from == FX_float16 || from == FX_bfloat16))
-        FX_WITH_DTYPE(from, constant, encode_chunk(job, chunk, bits, constant));
+        FX_WITH_DTYPE(from, constant, encode_chunk(job, chunk, to, constant));
     else
-        encode_chunk(job, chunk, bits, TILED);
+        encode_chunk(job, chunk, to, TILED);
 }
 
-#define ENCODE(name, family, values, ...) \
-    if (job->target->format == FX_##name) encode_chunk_to(job, chunk, 8 / values);
+#define ENCODE(name, ...) \
+    if (job->target->format == FX_##name) encode_chunk_to(job, chunk, FX_##name);
 
 void FX_KERNEL(fx_encode_rowwise_chunk)(void *context, int64_t chunk) {
     const fx_encode_job *job = context;

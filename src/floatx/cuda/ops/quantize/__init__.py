@@ -4,7 +4,7 @@ import math
 
 from floatx._base.arrays import Array
 from floatx._base.backend import MAXIMA
-from floatx._registry.formats import FORMAT_IDS, REGISTRY, SCALE_RULES
+from floatx._registry.formats import FORMAT_IDS, SCALE_RULES
 from floatx.cuda.launch import launch, launch_checked, row_alignment
 from floatx.cuda.tensor import Tensor
 
@@ -65,7 +65,7 @@ def encode_rowwise(source: Tensor, target: Tensor, check: bool, threads: int) ->
         source.rows * source.lanes(),
         source.argument,
         out,
-        bits=int(REGISTRY[target.layout.format].bits),
+        to=FORMAT_IDS[target.layout.format],
         lanes=source.lanes(),
         out_alignment=row_alignment(out, out.shape[-1], 4),
         **source.constants,

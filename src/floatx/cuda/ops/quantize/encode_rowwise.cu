@@ -1,6 +1,6 @@
-/* Encodes fused rows (floatx/rowwise.h): one pass for a row's extremes, and one for its codes.
+/* Encodes fused rows (floatx/formats/rowwise.h): one pass for a row's extremes, and one for its codes.
  *
- *     JIT_BITS            of a code
+ *     JIT_TO              the format
  *     JIT_LANES           how many threads share a row
  *     JIT_OUT_ALIGNMENT   that of the output's rows */
 #include "tiles/reader.cuh"
@@ -19,7 +19,7 @@ FX_INLINE vf32 float_of_key(vi32 key) { return as_f32((vu32)rowwise_sort_key(key
 
 /* A row that cannot be encoded decodes to NaN. */
 FX_KERNEL encode_rowwise(FX_ARGUMENT fx_tensor source, uint8_t *out, uint64_t *fault) {
-    const int bits = JIT_BITS, number_bytes = rowwise_number_bytes(bits);
+    const int bits = fx_value_bits(JIT_TO), number_bytes = rowwise_number_bytes(JIT_TO);
     const uint64_t row = fx_thread() / JIT_LANES;
     const bool exists = row < (uint64_t)source.rows;
 
@@ -33,15 +33,15 @@ FX_KERNEL encode_rowwise(FX_ARGUMENT fx_tensor source, uint8_t *out, uint64_t *f
         });
     low = reduce(low, JIT_LANES, minimum_i32), high = reduce(high, JIT_LANES, maximum_i32);
     if (!exists) return;
-    fx_rowwise_fit fit = rowwise_fit(float_of_key(low), float_of_key(high), bits);
+    fx_rowwise_fit fit = rowwise_fit(float_of_key(low), float_of_key(high), JIT_TO);
 
-    const uint64_t code_bytes = rowwise_offset(source.cols, bits);
-    out += row * (code_bytes + 2 * number_bytes);
+    out += row * (rowwise_offset(source.cols, bits) + 2 * number_bytes);
+    uint8_t *codes = out + rowwise_codes_at(JIT_TO);
     for_my_quads(source, row, [&](fx_quad x, int64_t col) {
         vu32 word = 0;
-        FOR_QUAD(j) word |= rowwise_code(x[j], fit.bias, fit.codes_per_unit, bits) << bits * j;
+        FOR_QUAD(j) word |= rowwise_code(x[j], fit.bias, fit.codes_per_unit, JIT_TO) << bits * j;
         const int n_bytes = (int)FX_MIN(source.cols - col, 4) * bits / 8;
-        store_bytes(out + rowwise_offset(col, bits), {{word}}, n_bytes, bits / 2,
+        store_bytes(codes + rowwise_offset(col, bits), {{word}}, n_bytes, bits / 2,
                     JIT_OUT_ALIGNMENT);
     });
 
@@ -52,5 +52,5 @@ FX_KERNEL encode_rowwise(FX_ARGUMENT fx_tensor source, uint8_t *out, uint64_t *f
     }
     quad_of<vu32> numbers = {{as_u32(fit.scale), as_u32(fit.bias)}};
     if (number_bytes == 2) numbers[0] = narrow_pair(FX_float16, fit.scale, fit.bias);
-    store_bytes(out + code_bytes, numbers, 2 * number_bytes, 2 * number_bytes, JIT_OUT_ALIGNMENT);
+    store_bytes(out + rowwise_scale_at(JIT_TO, source.cols), numbers, 2 * number_bytes, 2 * number_bytes, JIT_OUT_ALIGNMENT);
 }
