@@ -8,10 +8,7 @@
 #define STRIPED_FORMATS(X) \
     X(float32, ) X(float16, ) X(bfloat16, ) X(uint8, ) FX_ROWWISE_FORMATS(X)
 
-enum {
-    GROUP = 4, /* rows */
-    BAGS_AHEAD = 6, /* among many tables, a bag's results lie too far from the last for the hardware to foresee */
-};
+enum { GROUP = 4 /* rows */, BAGS_AHEAD = 3 };
 
 /* One float32 for each row of a table. */
 typedef struct {
@@ -28,7 +25,8 @@ typedef struct {
     int64_t to_scaling; /* the bytes from the stripe to a fused row's scale */
     per_row scale, bias;
     const uint8_t *next_indices;
-    bool is_max, is_weighted, is_far;
+    bool is_max, is_weighted;
+    fx_distance distance;
 } stripe;
 
 #define FOR_STRIPE(v, s) \
@@ -104,9 +102,10 @@ FX_INLINE void prefetch_rows(stripe s, const fx_bag_window *window, int64_t firs
 /* Goes with pooling n rows from i on. */
 FX_INLINE void look_ahead(stripe s, const fx_bag_window *window, int64_t i, int n) {
     prefetch(s.next_indices, 8 * i, false);
-    if (!s.is_far) {
+    if (s.distance != FX_FAR) {
         const int n_bytes = s.n_vectors * FX_LANES * fx_value_bits(s.format) / 8;
-        prefetch_rows(s, window, i + near_rows_ahead(n_bytes), n, false);
+        /* The core runs far enough ahead by itself where a row takes so few instructions. */
+        if (n_bytes > 32 || s.distance != FX_CLOSE) prefetch_rows(s, window, i + near_rows_ahead(n_bytes), n, false);
         return;
     }
     /* A busy cache drops requests. Asking three times gains up to 1.7x on Zen 4, for wide rows. */
@@ -160,6 +159,13 @@ FX_INLINE void pool_bag(stripe s, const fx_bag_window *window, int64_t i, int64_
 
 /* ---- Stripes ---- */
 
+/* Among many tables, one bag's results lie too far from the last for the hardware to foresee. */
+FX_INLINE void prefetch_results(stripe s, const uint8_t *out, int64_t offset) {
+    FX_UNROLL
+    for (int byte = 0; byte < 4 * FX_LANES * s.n_vectors + FX_LINE; byte += FX_LINE)
+        prefetch(out, offset + byte, false);
+}
+
 /* Columns `col` to `col + width - 1`, at which `window->rows` point. */
 FX_INLINE void pool_stripe(const fx_bags *bags, const fx_bag_window *window, int64_t col, int width,
                            fx_format format, int n_vectors) {
@@ -177,7 +183,7 @@ FX_INLINE void pool_stripe(const fx_bags *bags, const fx_bag_window *window, int
         .next_indices = window->next_indices,
         .is_max = bags->mode == FX_BAG_MAX,
         .is_weighted = bags->weights,
-        .is_far = window->is_far,
+        .distance = window->distance,
     };
 
     uint8_t *out = window->out + 4 * col;
@@ -190,8 +196,7 @@ FX_INLINE void pool_stripe(const fx_bags *bags, const fx_bag_window *window, int
             if (is_narrow) store_f32(padded, pooled[0]), memcpy(padded, out, 4 * cols);
             FOR_STRIPE(v, s) pooled[v] = in_load_order(load_f32(whole + 4 * column(s, v)), bits);
         }
-        FOR_STRIPE(v, s) prefetch(out, BAGS_AHEAD * out_stride + 4 * column(s, v) + 4 * FX_LANES - 1, false);
-        prefetch(out, BAGS_AHEAD * out_stride, false);
+        prefetch_results(s, out, BAGS_AHEAD * out_stride);
         pool_bag(s, window, bag ? window->ends[bag - 1] : 0, window->ends[bag], pooled);
         FOR_STRIPE(v, s) store_f32(whole + 4 * column(s, v), in_column_order(pooled[v], bits));
         if (is_narrow) memcpy(out, padded, 4 * cols);
@@ -199,7 +204,7 @@ FX_INLINE void pool_stripe(const fx_bags *bags, const fx_bag_window *window, int
 }
 
 static void move_rows(fx_bag_window *window, int64_t n_bytes) {
-    const int n = window->ends[window->n_bags - 1] + FX_WINDOW_AHEAD;
+    const int n = window->ends[window->n_bags - 1] + rows_ahead(window);
     for (int i = 0; i < n; i++)
         window->rows[i] = (const uint8_t *)((uintptr_t)window->rows[i] + n_bytes);
 }

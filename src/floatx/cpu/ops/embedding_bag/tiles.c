@@ -12,7 +12,7 @@ FX_INLINE void pool_tiles(const fx_bags *bags, const fx_bag_window *window, fx_r
     const int n_bytes = width / format->block_values * format->block_bytes;
     const int scale_bytes = table->scale.data ? fx_formats[table->scale.format].block_bytes : 0;
     const int64_t first_scale = scale_bytes ? col / table->run : 0;
-    const bool is_far = window->is_far;
+    const bool is_far = window->distance == FX_FAR;
     const int ahead = is_far ? FX_WINDOW_AHEAD / 3 : near_rows_ahead(n_bytes);
 
     /* Rows up to `decoded` lie in `run`, from `values` on. */

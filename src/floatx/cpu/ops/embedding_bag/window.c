@@ -5,6 +5,7 @@
 
 enum {
     VECTOR_BYTES = 4 * FX_LANES, /* the widest load of a row */
+    CLOSE_TABLE_BYTES = 400 << 10,
     NEAR_TABLE_BYTES = 6 << 20,  /* on Zen 4, the two ways to prefetch are level here */
     HEAD_ROWS = FX_WINDOW_AHEAD / 3, /* a table's first, which its own loop asks for too late */
     HEAD_ROW_BYTES = 512,            /* beyond these, the hardware follows a row */
@@ -77,8 +78,8 @@ static void drop_rows(fx_bag_window *window, int64_t dropped) {
     }
     kept_before[n] = (int16_t)kept;
     for (int bag = 0; bag < window->n_bags; bag++) window->ends[bag] = kept_before[window->ends[bag]];
-    memmove(window->rows + kept, window->rows + n, FX_WINDOW_AHEAD * sizeof *window->rows);
-    memmove(window->numbers + kept, window->numbers + n, FX_WINDOW_AHEAD * sizeof *window->numbers);
+    memmove(window->rows + kept, window->rows + n, rows_ahead(window) * sizeof *window->rows);
+    memmove(window->numbers + kept, window->numbers + n, rows_ahead(window) * sizeof *window->numbers);
 }
 
 /* Of `length` indices, `n_pooled` were not dropped. Pruned rows count in a mean; padding does not. */
@@ -98,6 +99,13 @@ static void finish_bag(const fx_bags *bags, uint8_t *out, int64_t cols, int64_t 
 }
 
 /* ---- One table's bags `first` to `end - 1` ---- */
+
+/* Many tables push each other out of the nearer caches. */
+static fx_distance distance_of(const fx_bags *bags, const fx_tensor *matrix) {
+    const uint64_t n_bytes = (uint64_t)matrix->rows * fx_row_bytes(matrix);
+    if (n_bytes > NEAR_TABLE_BYTES) return FX_FAR;
+    return n_bytes > CLOSE_TABLE_BYTES || bags->n_tables > 1 ? FX_NEAR : FX_CLOSE;
+}
 
 static bool check_table(const walk *w, const fx_table *table, int64_t first, int64_t end,
                         fx_bag_window *window) {
@@ -126,7 +134,8 @@ static bool pool_table(walk *w, const fx_table *table, int64_t first, int64_t en
     const fx_bags *bags = w->bags;
     const fx_tensor *matrix = window->matrix = table->matrix;
     const int64_t *bounds = w->bounds;
-    window->is_far = (uint64_t)matrix->rows * fx_row_bytes(matrix) > NEAR_TABLE_BYTES;
+    window->distance = distance_of(bags, matrix);
+    const int n_ahead = rows_ahead(window);
     const bool has_stripes = fx_has_stripes(matrix);
     const bool drops = table->remap.bytes || bags->padding >= 0;
     const bool wants_numbers = !has_stripes || matrix->scale.data || drops;
@@ -144,12 +153,12 @@ static bool pool_table(walk *w, const fx_table *table, int64_t first, int64_t en
         const int n = window->ends[window->n_bags - 1];
         scout(w, position + n + FX_WINDOW_AHEAD);
 
-        const int n_known = (int)FX_MIN(n + FX_WINDOW_AHEAD, bounds[end] - position);
+        const int n_known = (int)FX_MIN(n + n_ahead, bounds[end] - position);
         if (!locate_rows(bags, table, position, n_known, window->rows, window->numbers,
                          wants_numbers))
             return false;
-        for (int i = n_known; i < n + FX_WINDOW_AHEAD; i++) window->rows[i] = matrix->data;
-        for (int i = n_known; wants_numbers && i < n + FX_WINDOW_AHEAD; i++) window->numbers[i] = 0;
+        for (int i = n_known; i < n + n_ahead; i++) window->rows[i] = matrix->data;
+        for (int i = n_known; wants_numbers && i < n + n_ahead; i++) window->numbers[i] = 0;
         window->next_indices = bags->indices.data + (position + n_known) * bags->indices.bytes;
         window->out = out;
 

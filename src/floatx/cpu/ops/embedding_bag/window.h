@@ -13,7 +13,11 @@ enum {
     FX_WINDOW = 512,       /* the most rows, and the most bags */
     FX_STRIPE_VECTORS = 8, /* the most sums that stay in registers */
     FX_WINDOW_AHEAD = 72,  /* further rows, which are only for prefetching */
+    FX_NEAR_AHEAD = 16, /* as many of those as a table needs that is not far */
 };
+
+/* Where a table's rows are likely to be: in the second-level cache, in any, or in memory. */
+typedef enum { FX_CLOSE, FX_NEAR, FX_FAR } fx_distance;
 
 typedef struct {
     const fx_tensor *matrix;
@@ -25,7 +29,7 @@ typedef struct {
     int n_bags;
     uint8_t *out; /* the first bag's row */
     bool resumes; /* the first bag began in an earlier window, and `out` has its result so far */
-    bool is_far;                 /* the table is too large to stay in the caches */
+    fx_distance distance;
     const uint8_t *next_indices; /* the next window's, for prefetching */
 } fx_bag_window;
 
@@ -46,6 +50,8 @@ FX_INLINE vf32 pool(vf32 so_far, vf32 x, float weight, bool is_max) {
 }
 
 /* Where the table is in the caches, a longer prefetch only crowds the first level. */
-FX_INLINE int near_rows_ahead(int row_bytes) { return FX_MIN(3072 / (row_bytes + FX_LINE), 24); }
+FX_INLINE int near_rows_ahead(int row_bytes) { return FX_MIN(2560 / (row_bytes + FX_LINE), FX_NEAR_AHEAD); }
+
+FX_INLINE int rows_ahead(const fx_bag_window *window) { return window->distance == FX_FAR ? FX_WINDOW_AHEAD : FX_NEAR_AHEAD; }
 
 #endif
