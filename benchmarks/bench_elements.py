@@ -117,7 +117,7 @@ def tiny_call() -> Iterator[Result]:
 def avx2() -> Iterator[Result]:
     if "avx512" not in fx.cpu_info().available:
         return
-    for shape, calls, targets in ((LARGE, 1, {"AVX-512": 0.7}), (IN_CACHE, 20, {})):
+    for shape, calls, targets in ((LARGE, 1, {"AVX-512": 0.95}), (IN_CACHE, 20, {})):
         out = np.zeros(shape, BF16)
         for work in (block_fp8(shape), nvfp4(shape)):
             run = partial(work.floatx, out)
@@ -134,7 +134,7 @@ def two_threads() -> Iterator[Result]:
 
 
 def layouts() -> Iterator[Result]:
-    """Every way of scaling, and the other elements and outputs, against the plain widening."""
+    """Every way of scaling, and the other elements and outputs, against block e4m3 to bfloat16."""
     (rows, cols), e4m3 = LARGE, "float8_e4m3fn"
     codes = finite_codes(LARGE)
     outs = {dtype: np.zeros(LARGE, dtype) for dtype in ("bfloat16", "float16", "float32")}
@@ -158,13 +158,19 @@ def layouts() -> Iterator[Result]:
         "mxfp8": fx.QArray(codes, "mxfp8", scale=np.full((rows, cols // 32), 120, np.uint8)),
         "e5m2": scaled((128, 128), "float8_e5m2"),
         "e4m3fnuz": scaled((128, 128), "float8_e4m3fnuz"),
+        "e5m2fnuz": scaled((128, 128), "float8_e5m2fnuz"),
     }
-    ceiling = partial(np.copyto, outs["bfloat16"].view(np.uint16), codes)
+    targets = dict.fromkeys(("mxfp8", "e5m2", "e4m3fnuz", "e5m2fnuz", "to float16"), 0.85)
+    targets |= dict.fromkeys(
+        ("a scale per column", "divide", "uint8, zero point", "uint8, bias"), 0.6
+    )
+    usual = partial(fx.dequantize, scaled((128, 128)), out=outs["bfloat16"], threads=1)
     runs = [(name, q, "bfloat16") for name, q in cases.items()]
     runs += [(f"to {dtype}", scaled((128, 128)), dtype) for dtype in ("float16", "float32")]
     for name, q, dtype in runs:
         ours = partial(fx.dequantize, q, out=outs[dtype].reshape(q.shape), threads=1)
-        yield Result(name, race(codes.size, {"floatx": ours, "copyto": ceiling}, 5))
+        speeds = race(codes.size, {"floatx": ours, "block e4m3": usual})
+        yield Result(name, speeds, {"block e4m3": targets[name]} if name in targets else {})
 
 
 CASES = (fresh_output, into_out, in_cache, tiny_call, avx2, two_threads, layouts)

@@ -33,7 +33,7 @@ enum {
     FX_ROTATED = 2,        /* it holds rotated values, so a product may rotate x instead */
     FX_CODEBOOK = 4,       /* its levels come with the tensor */
     FX_FP8 = 8,
-    FX_SCALES_OF_16 = 16, /* a block's scales may change every 16 values, and not only every 32 */
+    FX_SCALES_OF_16 = 16,  /* a block's scales may change every 16 values, and not only every 32 */
     FX_SCALING_FIRST = 32, /* a fused row's scale and bias come before its codes */
 };
 

@@ -149,10 +149,10 @@ FX_INLINE vu32 lookup_bytes(const int8_t table[16], vu32 quad) {
     for (int s = 0; s < 32; s += 8) result |= (vu32)(uint8_t)table[quad >> s & 15] << s;
     return result;
 }
-/* The sum of the four bytes, taken as unsigned. */
-FX_INLINE vu32 sum_bytes(vu32 quad) {
-    const vu32 pairs = (quad & 0x00FF00FF) + (quad >> 8 & 0x00FF00FF);
-    return (pairs + (pairs >> 16)) & 0xFFFF;
+/* Its bytes are the sums of the bytes of a, b, c and d. Each sum must be below 256. */
+FX_INLINE vu32 sums_of_bytes(vu32 a, vu32 b, vu32 c, vu32 d) {
+    const vu32 n = 0x01010101;
+    return a * n >> 24 | b * n >> 24 << 8 | c * n >> 24 << 16 | d * n >> 24 << 24;
 }
 /* Byte j comes from `yes` if it has the bit that byte j of `bits` has, which is a single one. */
 FX_INLINE vu32 choose_bytes(vu32 quad, vu32 bits, vu32 yes, vu32 no) {

@@ -18,21 +18,40 @@ def assert_both_roundings(q, values, scale, dtype, operate=np.multiply):
     assert_same_bits(actual, rounded(operate(*narrow), dtype))
 
 
-@pytest.mark.parametrize("block", [(1, 128), (8, 128), (1, 256), (1, 300), (1, 1088), (3, 1088)])
-def test_e4m3_under_any_scale(isa, block, rng):
-    shape = (64, 1088)
+every_fp8 = pytest.mark.parametrize(
+    "name", ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"]
+)
+
+
+@every_fp8
+@pytest.mark.parametrize("block", [(1, 128), (8, 128), (1, 256), (1, 300), (3, 1088), (32, 1)])
+def test_fp8_under_any_scale(isa, name, block, rng):
+    shape = (32, 1088)
     data = random_codes("uint8", shape, rng)
-    data[data & 0x7F == 0x7F] = 0x7E
-    data[rng.integers(64, size=9), rng.integers(1088, size=9)] = [0x7F, 0xFF, 0x7F] * 3
     scale = random_scales((-(-shape[0] // block[0]), -(-shape[1] // block[1])), rng)
     # Zero, a tie, and both sides of where the look-up gives way.
     scale.flat[:8] = [0, -0.0, 1 + 2**-8, 2**-100, 2**-99.99, 2**-118, 2**99.99, 2**120]
-    q = fx.QArray(guarded(data), "float8_e4m3fn", scale=guarded(scale), block=block)
-    values, scales = code_values(data, "float8_e4m3fn"), expanded(scale, block, shape)
-    assert_both_roundings(q, values, scales, "bfloat16")
-    rows = rng.integers(64, size=64)
+    values, scales = code_values(data, name), expanded(scale, block, shape)
+    for divide, operate in ((True, np.divide), (False, np.multiply)):
+        q = fx.QArray(guarded(data), name, scale=guarded(scale), block=block, divide=divide)
+        assert_both_roundings(q, values, scales, "bfloat16", operate)
+    assert_both_roundings(q, values, scales, "float16")
+    rows = rng.integers(32, size=40)
     expected = rounded(values * scales, "bfloat16")[rows]
     assert_same_bits(fx.get_rows(q, rows, dtype="bfloat16"), expected)
+
+
+@every_fp8
+def test_fp8_under_no_scale_and_every_scale_byte(isa, name, rng):
+    shape = (64, 1088)
+    data = random_codes("uint8", shape, rng)
+    values = code_values(data, name)
+    assert_same_bits(fx.dequantize(data, name, dtype="bfloat16"), rounded(values, "bfloat16"))
+    for scale_type in (ml_dtypes.float8_e8m0fnu, ml_dtypes.float8_e4m3fn):
+        scale = np.resize(np.arange(256, dtype=np.uint8), (64, 34)).view(scale_type)
+        q = fx.QArray(guarded(data), name, scale=guarded(scale), global_scale=np.float32(3))
+        scales = expanded(scale, (1, 32), shape) * np.float32(3)
+        assert_both_roundings(q, values, scales, "bfloat16")
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])

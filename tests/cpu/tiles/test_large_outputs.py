@@ -50,21 +50,24 @@ def test_blocks_streaming_at_any_alignment(isa, name, rng):
 
 
 @pytest.mark.parametrize(
-    ("element", "block"), [("float8_e4m3fn", 128), ("float8_e4m3fn", 700), ("float4_e2m1fn_x2", 16)]
+    ("element", "block", "dtype"),
+    [
+        ("float8_e4m3fn", 128, "bfloat16"),
+        ("float8_e4m3fn", 700, "float16"),
+        ("float4_e2m1fn_x2", 16, "bfloat16"),
+    ],
 )
-def test_scaled_tables_streaming_at_any_alignment(isa, element, block, rng):
-    """Some tiles leave the tables, for a NaN or an extreme scale, and each row ends in one."""
+def test_scaled_tables_streaming_at_any_alignment(isa, element, block, dtype, rng):
+    """Some tiles leave the short cut, for an extreme scale or at the end of a run or a row."""
     shape = (2000, 2112)
     data = random_codes(element, shape, rng)
     scale = rng.normal(size=(shape[0], -(-shape[1] // block))).astype(np.float32)
     if block == 16:
         scale = scale.astype(ml_dtypes.float8_e4m3fn)
     else:
-        data = data.view(np.uint8)
-        data[(data & 0x7F == 0x7F) & (rng.random(shape) < 0.9)] = 0
         scale[rng.random(scale.shape) < 0.05] = 1e-38
     q = fx.QArray(data, element, scale=scale, block=(1, block))
-    expected = rounded(code_values(data, element) * expanded(scale, (1, block), shape), "bfloat16")
+    expected = rounded(code_values(data, element) * expanded(scale, (1, block), shape), dtype)
     assert_streams(
         q, expected, [(20, 1)] if EMULATED else [(0, 1), (20, 2), (32, 1), (44, 1), (2, 1), (63, 1)]
     )

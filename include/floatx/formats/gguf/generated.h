@@ -13,13 +13,13 @@
 FX_INLINE vu32 generated_levels(fx_at at, uint32_t group_values, vu32 index) {
     const uint32_t k = FX_KT_MULTIPLIER;
     vu32 power = pick(position(at) % group_values / 4, splat_u32(k * k * k * k), splat_u32(1));
-    vu32 sums = splat_u32(0);
+    vu32 x[4];
     FX_UNROLL
     for (int j = 0; j < 4; j++) {
         power *= k;
-        sums |= sum_bytes((index + 4096) * power & 0x3F3F3F3F) << 8 * j;
+        x[j] = (index + 4096) * power & 0x3F3F3F3F;
     }
-    return add_bytes(sums, four_times(256 - 126));
+    return add_bytes(sums_of_bytes(x[0], x[1], x[2], x[3]), four_times(256 - 126));
 }
 
 FX_INLINE vf32 table_scale(fx_at at, vu32 code) {

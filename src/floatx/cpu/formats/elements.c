@@ -14,6 +14,8 @@ FX_INLINE vf32 load_tail(const uint8_t *data, int first, int n, fx_load_function
 
 FX_INLINE void widen(const uint8_t *data, int n, float *out, fx_load_function *load, int bits) {
     int i = 0;
+    for (; i + 4 * FX_LANES <= n; i += 4 * FX_LANES)
+        for (int j = 0; j < 4 * FX_LANES; j += FX_LANES) store_f32(out + i + j, load(data, i + j));
     for (; i + FX_LANES <= n; i += FX_LANES) store_f32(out + i, load(data, i));
     if (i < n) store_f32(out + i, load_tail(data, i, n, load, bits));
 }
@@ -42,13 +44,15 @@ FX_INLINE void multiply_tile(const uint8_t *data, const float *scale, int run, f
             fx_emit(sink, i + j, load(data, i + j) * scale[j / run]);
 }
 
-/* Widens and multiplies in one pass. No vector straddles two runs. */
+/* Widens and multiplies in one pass. No vector straddles two runs, unless they are of one. */
 FX_INLINE void multiply_runs(const uint8_t *data, int n, const float *scale, int64_t run,
                              int64_t phase, fx_sink *sink, fx_load_function *load) {
     if (n == FX_TILE && run == 16) {
         multiply_tile(data, scale, 16, sink, load);
     } else if (n == FX_TILE && run == 32) {
         multiply_tile(data, scale, 32, sink, load);
+    } else if (run == 1) {
+        FOR_VECTORS(i, n) fx_emit(sink, i, load(data, i) * load_f32(scale + i));
     } else if (n == FX_TILE && run == 128) {
         multiply_tile(data, scale, 128, sink, load);
     } else {

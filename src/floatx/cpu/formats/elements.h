@@ -50,6 +50,16 @@ FX_INLINE vf32 load_float4_e2m1fn_x2(const uint8_t *p, int i) {
 }
 #endif
 
+/* Two vectors, whose bits x86 moves into place all at once. */
+FX_INLINE void load_e4m3fn_pair(const uint8_t *p, vf32 x[2]) {
+#if FX_LANES >= 8
+    load_e4m3fn_pair_over_256(p, x);
+    x[0] *= 256.0f, x[1] *= 256.0f;
+#else
+    x[0] = load_float8_e4m3fn(p, 0), x[1] = load_float8_e4m3fn(p, FX_LANES);
+#endif
+}
+
 /* Widens n values of a dense or element format, reading no further. It writes whole vectors. */
 #define fx_widen FX_KERNEL(fx_widen)
 void fx_widen(fx_format format, const uint8_t *data, int n, float *out);

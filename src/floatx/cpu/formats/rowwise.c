@@ -8,7 +8,8 @@ FX_INLINE void decode_vector(const uint8_t *codes, int i, fx_row_scaling s, floa
 }
 
 FX_INLINE const uint8_t *next_codes(const fx_reader *reader, fx_format format) {
-    return reader->row + rowwise_codes_at(format) + rowwise_offset(reader->col, fx_value_bits(format));
+    return reader->row + rowwise_codes_at(format) +
+           rowwise_offset(reader->col, fx_value_bits(format));
 }
 
 FX_INLINE fx_row_scaling row_scaling(const fx_reader *reader, fx_format format) {
@@ -32,7 +33,8 @@ FX_INLINE void decode_rowwise(fx_reader *reader, int n, float *out, fx_format fo
     decode_vector(codes, n - FX_LANES, scaling, out, bits);
 }
 
-FX_INLINE void unpack_rowwise(fx_reader *reader, int n, fx_panel *panel, int group, fx_format format) {
+FX_INLINE void unpack_rowwise(fx_reader *reader, int n, fx_panel *panel, int group,
+                              fx_format format) {
     const int bits = fx_value_bits(format);
     const uint8_t *stream = next_codes(reader, format);
     const fx_row_scaling s = row_scaling(reader, format);
@@ -45,11 +47,11 @@ FX_INLINE void unpack_rowwise(fx_reader *reader, int n, fx_panel *panel, int gro
     fx_fill_groups(reader, panel, group, n, rescaled(codes, s.scale, splat(0), s.bias));
 }
 
-#define ROWWISE_FUNCTIONS(name, ...)                                          \
+#define ROWWISE_FUNCTIONS(name, ...)                                                          \
     void FX_KERNEL(fx_decode_##name)(fx_reader * reader, int n, float *out) {                 \
-        decode_rowwise(reader, n, out, FX_##name);                                           \
+        decode_rowwise(reader, n, out, FX_##name);                                            \
     }                                                                                         \
     void FX_KERNEL(fx_unpack_##name)(fx_reader * reader, int n, fx_panel *panel, int group) { \
-        unpack_rowwise(reader, n, panel, group, FX_##name);                                  \
+        unpack_rowwise(reader, n, panel, group, FX_##name);                                   \
     }
 FX_ROWWISE_FORMATS(ROWWISE_FUNCTIONS)

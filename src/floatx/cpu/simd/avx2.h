@@ -77,6 +77,12 @@ FX_INLINE vf32 load_e4m3fn_over_256(const void *p) {
     const __m128i x = _mm_slli_epi16(_mm_cvtepi8_epi16(_mm_loadu_si64(p)), 7);
     return _mm256_cvtph_ps(x ^ (_mm_add_epi16(x, _mm_set1_epi16(0x80)) & _mm_set1_epi16(0x4000)));
 }
+FX_INLINE void load_e4m3fn_pair_over_256(const void *p, vf32 pair[2]) {
+    __m256i x = _mm256_slli_epi16(_mm256_cvtepi8_epi16(_mm_loadu_si128(p)), 7);
+    x ^= _mm256_add_epi16(x, _mm256_set1_epi16(0x80)) & _mm256_set1_epi16(0x4000);
+    pair[0] = _mm256_cvtph_ps(_mm256_castsi256_si128(x));
+    pair[1] = _mm256_cvtph_ps(_mm256_extracti128_si256(x, 1));
+}
 FX_INLINE vf32 load_e5m2(const void *p) {
     return _mm256_cvtph_ps(_mm_unpacklo_epi8(_mm_setzero_si128(), _mm_loadu_si64(p)));
 }
@@ -129,9 +135,14 @@ FX_INLINE vu32 load_word_pairs(const uint32_t *const p[4]) {
 
 FX_INLINE vu32 add_bytes(vu32 a, vu32 b) { return (vu32)_mm256_add_epi8(raw(a), raw(b)); }
 FX_INLINE vu32 negate_bytes(vu32 quad) { return (vu32)_mm256_sub_epi8((__m256i){0}, raw(quad)); }
-FX_INLINE vu32 sum_bytes(vu32 quad) {
-    const __m256i pairs = _mm256_maddubs_epi16(raw(quad), _mm256_set1_epi8(1));
-    return (vu32)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+FX_INLINE __m256i add_neighbours(__m256i a, __m256i b) {
+    const __m256i one = _mm256_set1_epi8(1);
+    return _mm256_packus_epi16(_mm256_maddubs_epi16(a, one), _mm256_maddubs_epi16(b, one));
+}
+FX_INLINE vu32 sums_of_bytes(vu32 a, vu32 b, vu32 c, vu32 d) {
+    const __m256i sums =
+        add_neighbours(add_neighbours(raw(a), raw(b)), add_neighbours(raw(c), raw(d)));
+    return (vu32)_mm256_shuffle_epi8(sums, raw(lane_numbers() % 4 * 0x01010101 + 0x0C080400));
 }
 FX_INLINE vu32 choose_bytes(vu32 quad, vu32 bits, vu32 yes, vu32 no) {
     const vu32 mask = (vu32)_mm256_cmpeq_epi8(raw(quad & bits), raw(bits));

@@ -75,6 +75,13 @@ FX_INLINE vf32 load_e4m3fn_over_256(const void *p) {
     const __m256i carried = _mm256_add_epi16(x, _mm256_set1_epi16(0x80));
     return _mm512_cvtph_ps(_mm256_ternarylogic_epi32(x, carried, _mm256_set1_epi16(0x4000), 0x78));
 }
+FX_INLINE void load_e4m3fn_pair_over_256(const void *p, vf32 pair[2]) {
+    __m512i x = _mm512_slli_epi16(_mm512_cvtepi8_epi16(_mm256_loadu_si256(p)), 7);
+    const __m512i carried = _mm512_add_epi16(x, _mm512_set1_epi16(0x80));
+    x = _mm512_ternarylogic_epi32(x, carried, _mm512_set1_epi16(0x4000), 0x78);
+    pair[0] = _mm512_cvtph_ps(_mm512_castsi512_si256(x));
+    pair[1] = _mm512_cvtph_ps(_mm512_extracti64x4_epi64(x, 1));
+}
 FX_INLINE vf32 load_e5m2(const void *p) {
     return _mm512_cvtph_ps(_mm256_slli_epi16(_mm256_cvtepu8_epi16(_mm_loadu_si128(p)), 8));
 }
@@ -86,7 +93,7 @@ FX_INLINE void store_f16(void *p, vf32 x) { _mm256_storeu_si256(p, _mm512_cvtps_
  * the high half's last bit joined to it, is above 0x8000. The NaNs 0x7FFF and 0xFFFF must not
  * carry; saturation stops the first and the maximum the second. (AVX512-BF16's own conversion
  * flushes subnormals.) */
-FX_INLINE void store_bf16_pair(void *p, vf32 a, vf32 b) {
+FX_INLINE vu32 bf16_pair(vf32 a, vf32 b) {
     const __m512i split = _mm512_set4_epi32(0x0F0E0B0A, 0x07060302, 0x0D0C0908, 0x05040100);
     const __m512i x = _mm512_shuffle_epi8((__m512i)a, split);
     const __m512i y = _mm512_shuffle_epi8((__m512i)b, split);
@@ -94,7 +101,12 @@ FX_INLINE void store_bf16_pair(void *p, vf32 a, vf32 b) {
     const __m512i high = _mm512_permutex2var_epi64(x, (__m512i){1, 3, 5, 7, 9, 11, 13, 15}, y);
     const __m512i one = _mm512_set1_epi16(1);
     const __mmask32 up = _mm512_cmpgt_epu16_mask(low | (high & one), _mm512_set1_epi16(INT16_MIN));
-    _mm512_storeu_si512(p, _mm512_max_epu16(high, _mm512_mask_adds_epi16(high, up, high, one)));
+    return (vu32)_mm512_max_epu16(high, _mm512_mask_adds_epi16(high, up, high, one));
+}
+FX_INLINE void store_bf16_pair(void *p, vf32 a, vf32 b) { store_u32(p, bf16_pair(a, b)); }
+FX_INLINE vu32 f16_pair(vf32 a, vf32 b) {
+    const __m512i low = _mm512_castsi256_si512(_mm512_cvtps_ph(a, 0));
+    return (vu32)_mm512_inserti64x4(low, _mm512_cvtps_ph(b, 0), 1);
 }
 FX_INLINE void stream_line(void *to, const void *from) {
     _mm512_stream_si512(to, _mm512_loadu_si512(from));
@@ -149,9 +161,14 @@ FX_INLINE vu32 load_word_pairs(const uint32_t *const p[8]) {
 
 FX_INLINE vu32 add_bytes(vu32 a, vu32 b) { return (vu32)_mm512_add_epi8(raw(a), raw(b)); }
 FX_INLINE vu32 negate_bytes(vu32 quad) { return (vu32)_mm512_sub_epi8((__m512i){0}, raw(quad)); }
-FX_INLINE vu32 sum_bytes(vu32 quad) {
-    const __m512i pairs = _mm512_maddubs_epi16(raw(quad), _mm512_set1_epi8(1));
-    return (vu32)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
+FX_INLINE __m512i add_neighbours(__m512i a, __m512i b) {
+    const __m512i one = _mm512_set1_epi8(1);
+    return _mm512_packus_epi16(_mm512_maddubs_epi16(a, one), _mm512_maddubs_epi16(b, one));
+}
+FX_INLINE vu32 sums_of_bytes(vu32 a, vu32 b, vu32 c, vu32 d) {
+    const __m512i sums =
+        add_neighbours(add_neighbours(raw(a), raw(b)), add_neighbours(raw(c), raw(d)));
+    return (vu32)_mm512_shuffle_epi8(sums, raw(lane_numbers() % 4 * 0x01010101 + 0x0C080400));
 }
 FX_INLINE vu32 choose_bytes(vu32 quad, vu32 bits, vu32 yes, vu32 no) {
     return (vu32)_mm512_mask_blend_epi8(_mm512_test_epi8_mask(raw(quad), raw(bits)), raw(no),

@@ -6,9 +6,18 @@
 /* Entries of `width` words, 1 or 2, each filling that many lanes. */
 FX_INLINE vu32 gather_entries(const uint32_t *table, int width, vu32 index) {
     const uint32_t *entry[FX_LANES];
-    FX_KEEP_IN_MEMORY(index);
+    uint32_t numbers[FX_LANES];
+#if FX_LANES == 16 /* in halves, as Intel's cores are slow to forward the rest of a whole store */
+    _mm256_storeu_si256((void *)numbers, _mm512_castsi512_si256(raw(index)));
+    __m256i upper = _mm512_extracti64x4_epi64(raw(index), 1);
+    FX_KEEP_IN_REGISTER(upper);
+    _mm256_storeu_si256((void *)(numbers + 8), upper);
+#else
+    store_u32(numbers, index);
+#endif
+    FX_KEEP_IN_MEMORY(numbers);
     FX_UNROLL
-    for (int l = 0; l < FX_LANES; l += width) entry[l / width] = table + (size_t)width * index[l];
+    for (int l = 0; l < FX_LANES; l += width) entry[l / width] = table + (size_t)width * numbers[l];
     return width == 1 ? load_words(entry) : load_word_pairs(entry);
 }
 

@@ -111,7 +111,10 @@ FX_INLINE vu32 load_word_pairs(const uint32_t *const p[2]) {
 
 FX_INLINE vu32 add_bytes(vu32 a, vu32 b) { return (vu32)vaddq_u8(raw(a), raw(b)); }
 FX_INLINE vu32 negate_bytes(vu32 quad) { return (vu32)vnegq_s8((int8x16_t)quad); }
-FX_INLINE vu32 sum_bytes(vu32 quad) { return vpaddlq_u16(vpaddlq_u8(raw(quad))); }
+FX_INLINE vu32 sums_of_bytes(vu32 a, vu32 b, vu32 c, vu32 d) {
+    const uint8x16_t sums = vpaddq_u8(vpaddq_u8(raw(a), raw(b)), vpaddq_u8(raw(c), raw(d)));
+    return (vu32)vqtbl1q_u8(sums, raw(lane_numbers() * 0x01010101 + 0x0C080400));
+}
 FX_INLINE vu32 choose_bytes(vu32 quad, vu32 bits, vu32 yes, vu32 no) {
     return (vu32)vbslq_u8(vtstq_u8(raw(quad), raw(bits)), raw(yes), raw(no));
 }

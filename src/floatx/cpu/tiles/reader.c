@@ -28,7 +28,8 @@ static void open_scales(fx_scale_cursor *scales, const fx_tensor *tensor, fx_for
     scales->round_codes = operand_dtype != FX_float32 &&
                           (tensor->format == FX_float8_e8m0fnu || tensor->zero_point.data);
     scales->fused = !tensor->divide && !scales->has_zero_point && !tensor->bias.data &&
-                    !scales->round_codes && (tensor->run % FX_LANES == 0 || scales->per_row == 1);
+                    !scales->round_codes &&
+                    (tensor->run % FX_LANES == 0 || tensor->run == 1 || scales->per_row == 1);
 }
 
 /* Rows can make a run if they are nothing but whole groups. */

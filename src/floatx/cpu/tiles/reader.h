@@ -31,8 +31,9 @@ typedef struct {
     int64_t window_begin, window_end; /* the indices that the arrays below hold */
     int64_t row_step;                 /* of `index`, for each step of fx_row.first_scale */
     bool has_zero_point, round_codes;
-    bool fused; /* a plain multiplication, with no vector in two runs */
-    float scale[FX_TILE + FX_LANES], zero_point[FX_TILE + FX_LANES], bias[FX_TILE + FX_LANES];
+    bool fused; /* a plain multiplication, by one scale for each vector or for each value */
+    _Alignas(4 * FX_LANES) float scale[FX_TILE + FX_LANES],
+        zero_point[FX_TILE + FX_LANES], bias[FX_TILE + FX_LANES];
 } fx_scale_cursor;
 
 /* A tile of GGUF blocks in their common form. A format fills only the arrays that it uses. */

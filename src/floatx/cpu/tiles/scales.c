@@ -46,9 +46,11 @@ void fx_fill_scale_window(fx_reader *reader) {
     }
     if (reader->operand_dtype != FX_float32) round_to(reader->operand_dtype, s->scale, n);
 
-    /* The next window, as the scales' own stream is too thin for the hardware to follow. */
+    /* The next window, as the scales' own stream is too thin for the hardware to follow. Those
+     * of columns are the same for every row, and so stay in the caches. */
+    const bool is_shared = tensor->n_axes && !tensor->axes[tensor->n_axes - 1].scale_stride;
     const int scale_bytes = fx_formats[tensor->scale.format].block_bytes;
-    if (n == FX_TILE && reader->lookahead)
+    if (n == FX_TILE && reader->lookahead && !is_shared)
         for (int i = 0; i < FX_TILE * scale_bytes; i += FX_LINE)
             __builtin_prefetch(
                 (const void *)((uintptr_t)tensor->scale.data + s->window_end * scale_bytes + i));
@@ -83,26 +85,59 @@ static const float *spread(const fx_reader *reader, const float *window, int n, 
     return room;
 }
 
-void fx_apply_scales(const fx_reader *reader, int n, float *tile) {
-    const fx_tensor *tensor = reader->tensor;
-    _Alignas(FX_LINE) float room[2][FX_TILE + FX_LINE / 4];
+/* What follows a code's value, as constants. */
+typedef struct {
+    bool subtracts, divides, adds;
+} arithmetic;
 
-    if (reader->scales.has_zero_point) {
-        const float *zero_point = spread(reader, reader->scales.zero_point, n, room[0]);
+FX_INLINE vf32 apply(arithmetic a, vf32 x, vf32 zero_point, vf32 scale, vf32 bias) {
+    if (a.subtracts) x -= zero_point;
+    return a.adds ? fmadd(x, scale, bias) : a.divides ? x / scale : x * scale;
+}
+
+FX_INLINE void apply_scales(const fx_reader *reader, int n, float *tile, arithmetic a) {
+    const fx_scale_cursor *s = &reader->scales;
+    const int64_t run = reader->tensor->run, first = s->index - s->window_begin;
+    if (run % FX_LANES == 0) { /* no vector lies in two runs */
+        for (int64_t r = first, i = 0, phase = s->phase; i < n; r++, phase = 0) {
+            const vf32 zero_point = splat(a.subtracts ? s->zero_point[r] : 0);
+            const vf32 scale = splat(s->scale[r]), bias = splat(a.adds ? s->bias[r] : 0);
+            for (const int64_t end = FX_MIN(i + run - phase, n); i < end; i += FX_LANES)
+                store_f32(tile + i, apply(a, load_f32(tile + i), zero_point, scale, bias));
+        }
+        return;
+    }
+    _Alignas(FX_LINE) float room[3][FX_TILE + FX_LINE / 4];
+    const float *scale = spread(reader, s->scale, n, room[0]);
+    const float *zero_point = a.subtracts ? spread(reader, s->zero_point, n, room[1]) : scale;
+    const float *bias = a.adds ? spread(reader, s->bias, n, room[2]) : scale;
+    FOR_VECTORS(i, n)
+        store_f32(tile + i, apply(a, load_f32(tile + i), load_f32(zero_point + i),
+                                  load_f32(scale + i), load_f32(bias + i)));
+}
+
+FX_INLINE void apply_scales_with(const fx_reader *reader, int n, float *tile, bool subtracts) {
+    if (reader->tensor->bias.data)
+        apply_scales(reader, n, tile, (arithmetic){subtracts, false, true});
+    else if (reader->tensor->divide)
+        apply_scales(reader, n, tile, (arithmetic){subtracts, true, false});
+    else
+        apply_scales(reader, n, tile, (arithmetic){subtracts, false, false});
+}
+
+void fx_apply_scales(const fx_reader *reader, int n, float *tile) {
+    const fx_scale_cursor *s = &reader->scales;
+    if (s->has_zero_point && !s->round_codes) {
+        apply_scales_with(reader, n, tile, true);
+        return;
+    }
+    if (s->has_zero_point) {
+        _Alignas(FX_LINE) float room[FX_TILE + FX_LINE / 4];
+        const float *zero_point = spread(reader, s->zero_point, n, room);
         FOR_VECTORS(i, n) store_f32(tile + i, load_f32(tile + i) - load_f32(zero_point + i));
     }
-    if (reader->scales.round_codes) round_to(reader->operand_dtype, tile, n);
-
-    const float *scale = spread(reader, reader->scales.scale, n, room[0]);
-    if (tensor->bias.data) {
-        const float *bias = spread(reader, reader->scales.bias, n, room[1]);
-        FOR_VECTORS(i, n)
-            store_f32(tile + i, fmadd(load_f32(tile + i), load_f32(scale + i), load_f32(bias + i)));
-    } else if (tensor->divide) {
-        FOR_VECTORS(i, n) store_f32(tile + i, load_f32(tile + i) / load_f32(scale + i));
-    } else {
-        FOR_VECTORS(i, n) store_f32(tile + i, load_f32(tile + i) * load_f32(scale + i));
-    }
+    if (s->round_codes) round_to(reader->operand_dtype, tile, n);
+    apply_scales_with(reader, n, tile, false);
 }
 
 /* A 64-bit division takes some CPUs as long as a thousand products. */

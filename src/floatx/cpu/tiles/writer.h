@@ -1,7 +1,7 @@
 /* Writes float32 tiles to a contiguous output of any dtype and alignment.
  *
  * Streaming stores need whole, aligned cache lines, which the rows of an output are not. So a
- * streamed tile is narrowed into a small stage, and leaves it in lines; the odd bytes wait just
+ * streamed tile may pass through a small stage, and leave it in lines; the odd bytes wait just
  * before the stage for the next tile. The end of an output passes through the stage too, so that
  * kernels may always work in whole tiles. */
 #ifndef FLOATX_WRITER_H
@@ -86,6 +86,41 @@ FX_INLINE void fx_stream_stage(fx_writer *w, int n_bytes) {
     for (int i = -FX_LINE; i < 0; i += 4 * FX_LANES) store_u32(stage + i, load_u32(end + i));
 }
 
+/* Whether a kernel may stream from its registers, between fx_lend_stream and fx_return_stream. Its
+ * tiles must end with a line: one left half written makes Ice Lake twice as slow. */
+FX_INLINE bool fx_can_lend_stream(const fx_writer *w) {
+    return FX_STREAMS_VECTORS && w->stream && (uintptr_t)w->next % FX_LINE == 0 &&
+           w->n_waiting % 4 == 0 && w->n_waiting < (ptrdiff_t)sizeof(vf32);
+}
+
+FX_INLINE fx_sink fx_lend_stream(const fx_writer *w) {
+    const vf32 previous = load_f32(w->buffers->stage + FX_LINE - sizeof(vf32));
+    return fx_stream_sink((float *)w->next, previous, (int)w->n_waiting / 4);
+}
+
+FX_INLINE void fx_return_stream(fx_writer *w, const fx_sink *sink) {
+    w->next = (uint8_t *)sink->out;
+    store_f32(w->buffers->stage + FX_LINE - sizeof(vf32), sink->previous);
+}
+
+/* With 8 lanes, the shuffles that it takes cost more than a way through the stage. */
+#define FX_STREAMS_NARROWED (FX_LANES == 16)
+
+/* Rounds values i onwards of a tile, two vectors of them, into a sink of 16-bit numbers. */
+FX_INLINE void fx_emit_narrowed(fx_sink *sink, int i, vf32 a, vf32 b, fx_format dtype) {
+#if FX_STREAMS_NARROWED
+    if (sink->kind == FX_STREAM_SINK) {
+        fx_emit(sink, i / 2, (vf32)(dtype == FX_float16 ? f16_pair(a, b) : bf16_pair(a, b)));
+        return;
+    }
+#endif
+    uint8_t *out = (uint8_t *)sink->out + 2 * i;
+    if (dtype == FX_bfloat16)
+        store_bf16_pair(out, a, b);
+    else
+        store_f16(out, a), store_f16(out + 2 * FX_LANES, b);
+}
+
 FX_INLINE void fx_prefetch_output(const void *tile, int tile_bytes) {
     for (int i = 0; i < tile_bytes; i += FX_LINE)
         __builtin_prefetch((const void *)((uintptr_t)tile + FX_WRITE_AHEAD + i), 1);
@@ -105,37 +140,23 @@ FX_INLINE void fx_write_output(fx_writer *w, int n) {
 
 /* Passes on the first n values of fx_next_tile. */
 FX_INLINE void fx_write_tile(fx_writer *w, int n) {
+    const float *tile = w->buffers->tile;
+    if (FX_STREAMS_NARROWED && w->dtype != FX_float32 && n == FX_TILE && fx_can_lend_stream(w)) {
+        fx_sink sink = fx_lend_stream(w);
+        FX_UNROLL
+        for (int i = 0; i < FX_TILE; i += 2 * FX_LANES)
+            fx_emit_narrowed(&sink, i, load_f32(tile + i), load_f32(tile + i + FX_LANES), w->dtype);
+        sink.out += FX_TILE / 2;
+        fx_return_stream(w, &sink);
+        return;
+    }
     if (w->dtype != FX_float32) {
         if (n == FX_TILE)
-            fx_narrow(w->buffers->tile, FX_TILE, w->dtype, fx_next_output(w));
+            fx_narrow(tile, FX_TILE, w->dtype, fx_next_output(w));
         else
-            fx_narrow(w->buffers->tile, n, w->dtype, fx_next_output(w));
+            fx_narrow(tile, n, w->dtype, fx_next_output(w));
     }
     fx_write_output(w, n);
-}
-
-/* Whether a kernel may stream from its registers, between fx_lend_stream and fx_return_stream. */
-FX_INLINE bool fx_can_lend_stream(const fx_writer *w) {
-    return FX_STREAMS_VECTORS && w->stream && (uintptr_t)w->next % sizeof(vf32) == 0 &&
-           w->n_waiting % 4 == 0;
-}
-
-FX_INLINE fx_sink fx_lend_stream(const fx_writer *w) {
-    const float *stage = (const float *)(w->buffers->stage + FX_LINE);
-    const int lag = (int)w->n_waiting / 4;
-    if (FX_LANES == 16 || lag < FX_LANES)
-        return fx_stream_sink((float *)w->next, load_f32(stage - FX_LANES), lag);
-    /* More than a vector is waiting. */
-    fx_sink sink = fx_stream_sink((float *)w->next, load_f32(stage - 2 * FX_LANES), lag - FX_LANES);
-    fx_emit(&sink, 0, load_f32(stage - FX_LANES));
-    sink.out += FX_LANES;
-    return sink;
-}
-
-FX_INLINE void fx_return_stream(fx_writer *w, const fx_sink *sink) {
-    w->next = (uint8_t *)sink->out;
-    w->n_waiting %= sizeof(vf32);
-    store_f32(w->buffers->stage + FX_LINE - sizeof(vf32), sink->previous);
 }
 
 FX_INLINE void fx_close_writer(fx_writer *w) {

@@ -100,7 +100,10 @@ FX_INLINE vu32 gather_pairs(const uint32_t *table, vu32 index, vu32 half) {
 
 FX_INLINE vu32 add_bytes(vu32 a, vu32 b) { return __vadd4(a, b); }
 FX_INLINE vu32 negate_bytes(vu32 quad) { return __vneg4(quad); }
-FX_INLINE vu32 sum_bytes(vu32 quad) { return __dp4a(quad, 0x01010101u, 0u); }
+FX_INLINE vu32 sums_of_bytes(vu32 a, vu32 b, vu32 c, vu32 d) {
+    const vu32 n = 0x01010101;
+    return __dp4a(a, n, __dp4a(b, n, __dp4a(c, n, __dp4a(d, n, 0u) << 8) << 8) << 8);
+}
 FX_INLINE vu32 repeat_byte(vu32 x) { return __byte_perm(x, 0, 0); }
 
 /* A byte that is 0 or a single bit reaches 128, and never 256, when 127 is added. */

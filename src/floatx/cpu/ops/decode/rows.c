@@ -1,6 +1,7 @@
 /* One chunk of a decode: from a reader to a writer. */
 #include "job.h"
 #include "tiles/reader.h"
+#include "narrowing.h"
 #include "scaled_tables.h"
 #include "tiles/writer.h"
 
@@ -40,7 +41,8 @@ FX_INLINE void decode_chunk(const fx_decode_job *job, int64_t chunk, fx_format d
     fx_scaled_tables tables;
     const bool worth_tables =
         dtype != FX_float32 && n_cols >= FX_TILE && n_rows * n_cols >= 1 << 15;
-    fx_short_cut *short_cut = worth_tables ? fx_open_short_cut(&reader, dtype, &tables) : NULL;
+    fx_short_cut *short_cut = worth_tables ? fx_open_scaled_tables(&reader, dtype, &tables) : NULL;
+    if (!short_cut && dtype != FX_float32) short_cut = fx_narrowing_short_cut(&reader, dtype);
     if (dtype == FX_float32 && job->stream) short_cut = stream_functions[tensor->format];
     if (tensor->adjustments.any) short_cut = NULL;
 
