@@ -126,7 +126,11 @@ def one_thread() -> Iterator[Result]:
             "FBGEMM, unchecked": model.operator(),
             "fxt.Tables": (fxt.Tables(model.qarrays, remap=model.remap), tuple),
         }
-        targets = {"PyTorch": against_loop, "FBGEMM": against_fbgemm, "FBGEMM, unchecked": against_fbgemm}
+        targets = {
+            "PyTorch": against_loop,
+            "FBGEMM": against_fbgemm,
+            "FBGEMM, unchecked": against_fbgemm,
+        }
         yield look_up(case, contenders, batch, length, targets)
 
 

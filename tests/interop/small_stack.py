@@ -15,6 +15,7 @@ def use(name, format, q, x):
     for dtype in ("float32", "bfloat16"):
         fx.dequantize(q, dtype=dtype, threads=1)
     fx.embedding_bag(q, [[0, 1]], threads=1)
+    fx.Tables([q, q], remap=[None, [0, -1]])([0, 1], [0, 1, 2], threads=1)
     heads = fx.QArray(x[None], "float16")
     fx.attention(x[None, :9], heads, heads, causal=True, threads=1)
     fx.repack(q, threads=1)

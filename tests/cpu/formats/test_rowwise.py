@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import floatx as fx
 from oracles import whole_blocks
-from oracles.rowwise import BITS, decode, encode
+from oracles.rowwise import BITS, FBGEMM_BITS, decode, encode
 from support import EMULATED, assert_same_bits, guarded, misaligned
 
 every_format = pytest.mark.parametrize("name", BITS)
@@ -49,6 +49,26 @@ def test_equals_pytorch_at_every_width(isa, name, rng):
         assert_array_equal(fx.quantize(x, name).data, theirs, f"{cols=}")
         values = fx.dequantize(theirs, name).numpy()
         assert_same_bits(values, torch_operator(name, "unpack")(theirs).numpy(), f"{cols=}")
+
+
+@pytest.mark.parametrize(("name", "bits"), FBGEMM_BITS.items())
+def test_rows_with_their_scale_first(isa, name, bits, rng):
+    for cols in widths(name, [1, 3, 16, 21, 100, 258]):
+        x = awkward_rows(cols, rng)
+        assert_array_equal(fx.quantize(guarded(x), name).data, encode(x, bits, fbgemm=True))
+    with pytest.raises(ValueError, match="too large for the float16 scale and bias"):
+        fx.quantize(np.float32([-65520, 0, 0, 0]), name)
+
+
+@pytest.mark.parametrize("bits", FBGEMM_BITS.values())
+def test_the_oracle_equals_fbgemm(bits, rng):
+    torch, _ = pytest.importorskip("torch"), pytest.importorskip("fbgemm_gpu")
+    x, ops = awkward_rows(104, rng), torch.ops.fbgemm
+    theirs = ops.FloatToFusedNBitRowwiseQuantizedSBHalf(torch.from_numpy(x), bits)
+    data = np.roll(theirs.numpy(), 4, 1)
+    assert_array_equal(encode(x, bits, fbgemm=True), data)
+    expected = ops.FusedNBitRowwiseQuantizedSBHalfToFloat(theirs, bits).numpy()
+    assert_same_bits(decode(data, bits, fbgemm=True), expected)
 
 
 @every_format

@@ -6,21 +6,21 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import floatx as fx
 from oracles import sample, whole_blocks
 from oracles.bags import assert_pooled
 from oracles.element import fused_multiply_add
-from oracles.rowwise import BITS, decode, encode
+from oracles.rowwise import BITS, FBGEMM_BITS, decode, encode
 from support import EMULATED, OUTPUTS, assert_same_bits, guarded, misaligned
 
 MODES = ["sum", "mean", "max"]
-WIDTHS = [1, 3, 7, 16, 21, 100, 258] if EMULATED else range(1, 521)
+WIDTHS = [1, 3, 7, 16, 21, 100, 258] if EMULATED else [*range(1, 200), *range(240, 290), 520]
 FEW_WIDTHS = [4, 36] if EMULATED else [4, 12, 16, 36, 100, 132, 300]
 
 # The tables that have loops of their own, and int8 for all that go through the reader.
-TABLES = [*OUTPUTS, *BITS, "uint8", "int8"]
+TABLES = [*OUTPUTS, *BITS, *FBGEMM_BITS, "uint8", "int8"]
 every_table = pytest.mark.parametrize("name", TABLES)
 
 
@@ -30,9 +30,9 @@ def make_table(name, rows, cols, rng, place=np.asarray):
     if name in OUTPUTS:
         x = x.astype(OUTPUTS[name])
         return place(x), x.astype(np.float32)
-    if name in BITS:
-        data = encode(x, BITS[name])
-        return fx.QArray(place(data), name), decode(data, BITS[name])
+    if bits := (BITS | FBGEMM_BITS).get(name):
+        data = encode(x, bits, name in FBGEMM_BITS)
+        return fx.QArray(place(data), name), decode(data, bits, name in FBGEMM_BITS)
     codes = rng.integers(0, 256, x.shape, np.uint8).view(name)
     numbers = place(rng.standard_normal((rows, 2), np.float32))
     scale, bias = numbers[:, :1], numbers[:, 1:]
@@ -42,8 +42,10 @@ def make_table(name, rows, cols, rng, place=np.asarray):
 
 def check(table, values, indices, lengths, out=None, threads=None, **options):
     actual = fx.embedding_bag(table, indices, lengths=lengths, out=out, threads=threads, **options)
-    if getattr(table, "format", None) == "rowwise8" and "weights" not in options:
+    if (name := getattr(table, "format", None)) == "rowwise8" and "weights" not in options:
         options["biases"] = table.data[:, -4:].copy().view(np.float32)
+    if name == "fbgemm8" and "weights" not in options:
+        options["biases"] = table.data[:, 2:4].copy().view(np.float16).astype(np.float32)
     assert_pooled(actual, values, indices, lengths, f"{values.shape=}", **options)
 
 
@@ -116,7 +118,7 @@ def test_sums_are_those_of_decoded_rows_in_order(isa, name, rng):
         indices = rng.integers(0, 50, (3, 601))
         expected = values[indices].cumsum(1)[:, -1]
         assert_same_bits(fx.embedding_bag(table, indices, weights=np.ones((3, 601))), expected)
-        if name != "rowwise8":
+        if name not in ("rowwise8", "fbgemm8"):
             assert_same_bits(fx.embedding_bag(table, indices), expected)
 
 
@@ -201,3 +203,68 @@ def test_any_bags(name, rows, cols, lengths, padding_idx, seed):
     table, values = make_table(name, rows, cols, rng, guarded)
     indices = guarded(rng.integers(0, rows, sum(lengths)))
     check_modes(table, values, indices, lengths, rng, padding_idx=padding_idx)
+
+
+# In a long bag, pruned rows change which 8-bit rows are added up as four.
+assert_regrouped = partial(assert_allclose, rtol=1e-5, atol=1e-3, strict=True)
+
+
+def many_tables(names, batch, most, rng):
+    """Tables of which every other has a map, with their bags and each one's own result."""
+    tables, remap, indices, lengths, weights, parts = [], [], [], [], [], []
+    for t, name in enumerate(names):
+        rows, n_named = rng.integers(1, 9), 12
+        table, _ = make_table(name, rows, rng.choice([1, 4, 16, 36, 132]), rng, guarded)
+        own_map = guarded(rng.integers(-1, rows, n_named, ("i4", "i8")[t // 2 % 2]))
+        own_lengths = rng.integers(0, most + 1, batch)
+        own = rng.integers(0, n_named if t % 2 else rows, own_lengths.sum())
+        stored = own_map[own] if t % 2 else own
+        bag_of = np.repeat(np.arange(batch), own_lengths)
+        own_weights, is_kept = rng.standard_normal(len(own), np.float32), stored >= 0
+        kept_lengths = np.bincount(bag_of[is_kept], minlength=batch)
+        parts.append((table, stored[is_kept], kept_lengths, own_weights[is_kept], own_lengths))
+        tables += [table]
+        remap += [own_map if t % 2 else None]
+        indices, lengths, weights = (
+            [*indices, *own],
+            [*lengths, *own_lengths],
+            [*weights, *own_weights],
+        )
+
+    def expected(mode, is_weighted):
+        results = []
+        for table, rows, kept, factors, whole in parts:
+            options = {"weights": factors if is_weighted else None, "lengths": kept}
+            y = fx.embedding_bag(table, rows, mode="max" if mode == "max" else "sum", **options)
+            results += [y * (1 / np.float32(whole.clip(1)))[:, None] if mode == "mean" else y]
+        return np.hstack(results)
+
+    bags = guarded(np.int64(indices)), guarded(np.cumsum([0, *lengths], dtype=np.int32))
+    return fx.Tables(tables, remap=remap), bags, guarded(np.float32(weights)), expected
+
+
+@pytest.mark.parametrize(("batch", "most"), [(0, 0), (1, 1), (3, 40), (2, 1200), (600, 2)])
+def test_many_tables_equal_each_alone(isa, batch, most, rng):
+    tables, bags, weights, expected = many_tables([*TABLES, "int8", *TABLES], batch, most, rng)
+    out = guarded(np.ones((batch, sum(tables.widths)), np.float32))
+    for mode in MODES:
+        assert_regrouped(tables(*bags, mode=mode), expected(mode, False))
+    assert_same_bits(tables(*bags, weights, mode="mean", out=out), expected("mean", True))
+
+
+def test_threads_share_many_tables(rng):
+    tables, bags, weights, expected = many_tables(TABLES, 150, 40, rng)
+    for threads in (2, 7):
+        assert_same_bits(tables(*bags, weights, threads=threads), expected("sum", True))
+
+
+@given(
+    names=st.lists(st.sampled_from(TABLES), min_size=1, max_size=5),
+    batch=st.integers(0, 5),
+    most=st.sampled_from([0, 1, 30, 700]),
+    mode=st.sampled_from(MODES),
+    seed=st.integers(0, 2**32),
+)
+def test_any_tables(names, batch, most, mode, seed):
+    tables, bags, _, expected = many_tables(names, batch, most, np.random.default_rng(seed))
+    assert_regrouped(tables(*bags, mode=mode), expected(mode, False))

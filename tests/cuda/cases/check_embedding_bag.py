@@ -12,7 +12,7 @@ def compare(table, on_gpu, indices, **options):
     moved = {k: gpu(v) if isinstance(v, np.ndarray) else v for k, v in options.items()}
     expected = fx.embedding_bag(table, indices, **options)
     actual = fx.embedding_bag(on_gpu, gpu(indices), **moved)
-    if getattr(table, "format", None) == "rowwise8" and "weights" not in options:
+    if getattr(table, "format", None) in ("rowwise8", "fbgemm8") and "weights" not in options:
         np.testing.assert_allclose(host(actual), expected, atol=1e-5)  # the CPU regroups this sum
     else:
         assert_same(actual, expected)
@@ -75,3 +75,23 @@ def test_bad_bags(indices, bags, spoilt):
     assert_same_error(fx.embedding_bag, table, indices, **{k: np.array(v) for k, v in bags.items()})
     unchecked = host(fx.embedding_bag(gpu(table), gpu(indices), **bags, check=False))
     assert np.flatnonzero(np.isnan(unchecked).all(axis=1)).tolist() == spoilt
+
+
+def test_many_tables(rng):
+    x = rng.normal(size=(ROWS, 36)).astype(np.float32)
+    matrices = [
+        fx.quantize(x, "fbgemm4"),
+        fx.QArray(x[:, :7], "float32"),
+        fx.quantize(x, "fbgemm4"),
+    ]
+    remap = [None, rng.integers(-1, ROWS, 20), rng.integers(-1, 2, ROWS).astype(np.int32)]
+    tables = fx.Tables(matrices, remap=remap)
+    on_gpu = fx.Tables([q.to("cuda") for q in matrices], remap=[None, *map(gpu, remap[1:])])
+    indices, offsets = random_indices(rng), np.concatenate([[0], LENGTHS.cumsum()])
+    for mode in ("mean", "max"):
+        expected = tables(indices, offsets, mode=mode)
+        assert_same(on_gpu(gpu(indices), gpu(offsets), mode=mode), expected)
+    indices[14], out = ROWS, gpu(expected)
+    with pytest.raises(IndexError, match=r"indices\[14\] is 11, .* table 2's remap"):
+        on_gpu(gpu(indices), gpu(offsets), out=out)
+    assert_same(out, expected)

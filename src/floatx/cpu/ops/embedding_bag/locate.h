@@ -42,7 +42,8 @@ FX_INLINE bool read_map(const fx_table *table, int n, int entry_bytes,
 }
 
 /* The rows of n indices from `position` on, and their numbers if those are wanted or there is a
- * map. A pruned row has the number -1, and the first row's address. False if one is out of range. */
+ * map. A pruned row has the number -1, and the first row's address. False if one is out of range.
+ */
 static bool locate_rows(const fx_bags *bags, const fx_table *table, int64_t position, int n,
                         const uint8_t **restrict rows, int64_t *restrict numbers,
                         bool wants_numbers) {
@@ -51,7 +52,8 @@ static bool locate_rows(const fx_bags *bags, const fx_table *table, int64_t posi
     bool is_well;
     if (table->remap.bytes) {
         FX_WITH_BYTES(bags->indices, bytes,
-                      is_well = read_indices(indices, n, bytes, table->remap.size, m, NULL, numbers));
+                      is_well =
+                          read_indices(indices, n, bytes, table->remap.size, m, NULL, numbers));
         if (is_well)
             FX_WITH_BYTES(table->remap, bytes, is_well = read_map(table, n, bytes, rows, numbers));
     } else {

@@ -5,8 +5,7 @@
 #include "formats/rowwise.h"
 
 /* uint8 is here only with a float32 scale and bias for each row, or for all. */
-#define STRIPED_FORMATS(X) \
-    X(float32, ) X(float16, ) X(bfloat16, ) X(uint8, ) FX_ROWWISE_FORMATS(X)
+#define STRIPED_FORMATS(X) X(float32, ) X(float16, ) X(bfloat16, ) X(uint8, ) FX_ROWWISE_FORMATS(X)
 
 enum { GROUP = 4 /* rows */, BAGS_AHEAD = 3 };
 
@@ -63,8 +62,7 @@ FX_INLINE vf32 splat_entry(per_row entries, int64_t row) {
 }
 
 FX_INLINE fx_row_scaling load_scaling(stripe s, const fx_bag_window *window, int64_t i) {
-    if (scaling_bytes(s.format))
-        return load_row_scaling(window->rows[i] + s.to_scaling, s.format);
+    if (scaling_bytes(s.format)) return load_row_scaling(window->rows[i] + s.to_scaling, s.format);
     if (s.format != FX_uint8) return (fx_row_scaling){splat(1.0f), splat(0.0f)};
     const int64_t row = window->numbers[i];
     return (fx_row_scaling){splat_entry(s.scale, row), splat_entry(s.bias, row)};
@@ -105,7 +103,8 @@ FX_INLINE void look_ahead(stripe s, const fx_bag_window *window, int64_t i, int 
     if (s.distance != FX_FAR) {
         const int n_bytes = s.n_vectors * FX_LANES * fx_value_bits(s.format) / 8;
         /* The core runs far enough ahead by itself where a row takes so few instructions. */
-        if (n_bytes > 32 || s.distance != FX_CLOSE) prefetch_rows(s, window, i + near_rows_ahead(n_bytes), n, false);
+        if (n_bytes > 32 || s.distance != FX_CLOSE)
+            prefetch_rows(s, window, i + near_rows_ahead(n_bytes), n, false);
         return;
     }
     /* A busy cache drops requests. Asking three times gains up to 1.7x on Zen 4, for wide rows. */
@@ -228,7 +227,7 @@ FX_INLINE void pool_stripes(const fx_bags *bags, fx_bag_window *window, fx_forma
 }
 
 /* Kept apart, to show by name in a profile. */
-#define FORMAT_FUNCTION(name, ...)                                                  \
+#define FORMAT_FUNCTION(name, ...)                                             \
     __attribute__((noinline)) static void pool_##name(const fx_bags *bags,     \
                                                       fx_bag_window *window) { \
         pool_stripes(bags, window, FX_##name);                                 \

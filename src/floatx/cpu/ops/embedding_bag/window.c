@@ -6,7 +6,7 @@
 enum {
     VECTOR_BYTES = 4 * FX_LANES, /* the widest load of a row */
     CLOSE_TABLE_BYTES = 400 << 10,
-    NEAR_TABLE_BYTES = 6 << 20,  /* on Zen 4, the two ways to prefetch are level here */
+    NEAR_TABLE_BYTES = 6 << 20,      /* on Zen 4, the two ways to prefetch are level here */
     HEAD_ROWS = FX_WINDOW_AHEAD / 3, /* a table's first, which its own loop asks for too late */
     HEAD_ROW_BYTES = 512,            /* beyond these, the hardware follows a row */
 };
@@ -77,12 +77,15 @@ static void drop_rows(fx_bag_window *window, int64_t dropped) {
         kept += number != dropped;
     }
     kept_before[n] = (int16_t)kept;
-    for (int bag = 0; bag < window->n_bags; bag++) window->ends[bag] = kept_before[window->ends[bag]];
+    for (int bag = 0; bag < window->n_bags; bag++)
+        window->ends[bag] = kept_before[window->ends[bag]];
     memmove(window->rows + kept, window->rows + n, rows_ahead(window) * sizeof *window->rows);
-    memmove(window->numbers + kept, window->numbers + n, rows_ahead(window) * sizeof *window->numbers);
+    memmove(window->numbers + kept, window->numbers + n,
+            rows_ahead(window) * sizeof *window->numbers);
 }
 
-/* Of `length` indices, `n_pooled` were not dropped. Pruned rows count in a mean; padding does not. */
+/* Of `length` indices, `n_pooled` were not dropped. Pruned rows count in a mean; padding does not.
+ */
 static void finish_bag(const fx_bags *bags, uint8_t *out, int64_t cols, int64_t length,
                        int64_t n_pooled) {
     if (n_pooled == 0) {

@@ -13,7 +13,7 @@ enum {
     FX_WINDOW = 512,       /* the most rows, and the most bags */
     FX_STRIPE_VECTORS = 8, /* the most sums that stay in registers */
     FX_WINDOW_AHEAD = 72,  /* further rows, which are only for prefetching */
-    FX_NEAR_AHEAD = 16, /* as many of those as a table needs that is not far */
+    FX_NEAR_AHEAD = 16,    /* as many of those as a table needs that is not far */
 };
 
 /* Where a table's rows are likely to be: in the second-level cache, in any, or in memory. */
@@ -50,8 +50,12 @@ FX_INLINE vf32 pool(vf32 so_far, vf32 x, float weight, bool is_max) {
 }
 
 /* Where the table is in the caches, a longer prefetch only crowds the first level. */
-FX_INLINE int near_rows_ahead(int row_bytes) { return FX_MIN(2560 / (row_bytes + FX_LINE), FX_NEAR_AHEAD); }
+FX_INLINE int near_rows_ahead(int row_bytes) {
+    return FX_MIN(2560 / (row_bytes + FX_LINE), FX_NEAR_AHEAD);
+}
 
-FX_INLINE int rows_ahead(const fx_bag_window *window) { return window->distance == FX_FAR ? FX_WINDOW_AHEAD : FX_NEAR_AHEAD; }
+FX_INLINE int rows_ahead(const fx_bag_window *window) {
+    return window->distance == FX_FAR ? FX_WINDOW_AHEAD : FX_NEAR_AHEAD;
+}
 
 #endif

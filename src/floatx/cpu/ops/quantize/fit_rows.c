@@ -89,11 +89,12 @@ FX_INLINE vf32 fold_rows(vi32 keys[FX_LANES], vi32 (*extreme)(vi32, vi32)) {
 FX_INLINE void encode_vector(source s, stretch x, int64_t i, float bias, float codes_per_unit,
                              uint8_t *out, fx_format to) {
     const vf32 values = load_values(s, x, i, false);
-    store_codes(out, i, rowwise_code(values, splat(bias), splat(codes_per_unit), to), fx_value_bits(to));
+    store_codes(out, i, rowwise_code(values, splat(bias), splat(codes_per_unit), to),
+                fx_value_bits(to));
 }
 
 FX_INLINE void write_codes(source s, int64_t row, float bias, float codes_per_unit, uint8_t *out,
-fx_format to) {
+                           fx_format to) {
     const int bits = fx_value_bits(to);
     for (int64_t col = 0; col < s.cols;) {
         const stretch x = read_stretch(s, row, col);

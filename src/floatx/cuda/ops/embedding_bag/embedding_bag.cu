@@ -17,7 +17,8 @@ FX_INLINE vf32 pool(vf32 so_far, vf32 x, vf32 weight) {
 
 /* A bag with a bad index or bad bounds, which only check=False lets through, gives NaN. */
 FX_ROOMY_KERNEL(5)
-embedding_bag(FX_ARGUMENT fx_tensor table, FX_ARGUMENT fx_bags bags, const float *weights, int64_t padding, uint8_t *out, uint64_t out_cols, uint64_t out_col) {
+embedding_bag(FX_ARGUMENT fx_tensor table, FX_ARGUMENT fx_bags bags, const float *weights,
+              int64_t padding, uint8_t *out, uint64_t out_cols, uint64_t out_col) {
     const fx_share mine = fx_my_share(table.cols, 4 * JIT_LANES, JIT_LANES);
     const uint64_t bag = mine.row, col = mine.col + mine.first;
     if (bag >= (uint64_t)bags.batch || col >= (uint64_t)table.cols) return;
@@ -53,7 +54,8 @@ embedding_bag(FX_ARGUMENT fx_tensor table, FX_ARGUMENT fx_bags bags, const float
     }
 
     if (JIT_MODE == BAG_MEAN)
-        FOR_QUAD(j) pooled[j] = pooled[j] * (splat(1.0f) / (float)(padding < 0 ? end - first : n_pooled));
+        FOR_QUAD(j)
+            pooled[j] = pooled[j] * (splat(1.0f) / (float)(padding < 0 ? end - first : n_pooled));
     if (!n_pooled) pooled = same_four(0.0f);
     if (!is_good) pooled = same_four(as_f32(FX_QUIET_NAN));
     store_quad(out + 4 * (bag * out_cols + out_col + col), pooled, (int)FX_MIN(table.cols - col, 4),

@@ -1,4 +1,5 @@
-/* Encodes fused rows (floatx/formats/rowwise.h): one pass for a row's extremes, and one for its codes.
+/* Encodes fused rows (floatx/formats/rowwise.h): one pass for a row's extremes, and one for its
+ * codes.
  *
  *     JIT_TO              the format
  *     JIT_LANES           how many threads share a row
@@ -52,5 +53,6 @@ FX_KERNEL encode_rowwise(FX_ARGUMENT fx_tensor source, uint8_t *out, uint64_t *f
     }
     quad_of<vu32> numbers = {{as_u32(fit.scale), as_u32(fit.bias)}};
     if (number_bytes == 2) numbers[0] = narrow_pair(FX_float16, fit.scale, fit.bias);
-    store_bytes(out + rowwise_scale_at(JIT_TO, source.cols), numbers, 2 * number_bytes, 2 * number_bytes, JIT_OUT_ALIGNMENT);
+    store_bytes(out + rowwise_scale_at(JIT_TO, source.cols), numbers, 2 * number_bytes,
+                2 * number_bytes, JIT_OUT_ALIGNMENT);
 }
