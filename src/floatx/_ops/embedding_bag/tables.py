@@ -36,7 +36,7 @@ class Tables:
         self._tables = tuple(_as_qarray(x, t) for t, x in enumerate(_listed(tables, "tables")))
         if not self._tables:
             raise ValueError("tables is empty")
-        maps = [None] * len(self) if remap is None else _listed(remap, "remap")
+        maps: list[Any] = [None] * len(self) if remap is None else _listed(remap, "remap")
         if len(maps) != len(self):
             raise ValueError(f"remap has {len(maps)} entries, but there are {len(self)} tables")
         self._remap = tuple(x.detach() if is_torch(x) else x for x in maps)

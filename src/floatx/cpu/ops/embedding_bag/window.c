@@ -120,12 +120,13 @@ static bool check_table(const walk *w, const fx_table *table, int64_t first, int
     return true;
 }
 
-/* Takes whole bags, and returns how many, unless the first alone overflows the window. */
+/* Takes whole bags, and returns how many, unless the first alone overflows the window. Half of one
+ * is more likely to stay in the first-level cache while its rows pass through. */
 FX_INLINE int take_bags(const int64_t *bounds, int64_t n_left, int64_t position,
                         fx_bag_window *window) {
     const int most = (int)FX_MIN(n_left, FX_WINDOW);
     int n = 0;
-    for (; n < most && bounds[n + 1] - position <= FX_WINDOW; n++)
+    for (; n < most && bounds[n + 1] - position <= (n ? FX_WINDOW / 2 : FX_WINDOW); n++)
         window->ends[n] = (int)(bounds[n + 1] - position);
     if (n == 0) window->ends[0] = FX_WINDOW;
     window->n_bags = FX_MAX(n, 1), window->resumes = position > bounds[0];
