@@ -1,24 +1,35 @@
-cdef extern from "ops/embedding_bag/job.h" nogil
-    : ctypedef enum fx_bag_mode : FX_BAG_SUM FX_BAG_MEAN FX_BAG_MAX
+cdef extern from "ops/embedding_bag/job.h" nogil:
+    ctypedef enum fx_bag_mode:
+        FX_BAG_SUM
+        FX_BAG_MEAN
+        FX_BAG_MAX
 
-          ctypedef struct fx_integers : const uint8_t *data int64_t size int bytes
+    ctypedef struct fx_integers:
+        const uint8_t *data
+        int64_t size
+        int bytes
 
-                                            ctypedef struct fx_table
-    : const fx_tensor *matrix fx_integers remap int64_t column
+    ctypedef struct fx_table:
+        const fx_tensor *matrix
+        fx_integers remap
+        int64_t column
 
-          ctypedef struct fx_bags
-    : const fx_table *tables int64_t n_tables,
-      batch,
-      padding,
-      cols fx_integers indices,
-      offsets const uint8_t *weights fx_bag_mode mode uint8_t *out bint fresh
+    ctypedef struct fx_bags:
+        const fx_table *tables
+        int64_t n_tables, batch, padding, cols
+        fx_integers indices, offsets
+        const uint8_t *weights
+        fx_bag_mode mode
+        uint8_t *out
+        bint fresh
 
-          int64_t
-          fx_embedding_bag(const fx_bags *bags, int threads)
+    int64_t fx_embedding_bag(const fx_bags *bags, int threads)
 
-              cdef dict BAG_MODES = {"sum" : FX_BAG_SUM, "mean" : FX_BAG_MEAN, "max" : FX_BAG_MAX}
 
-      cdef fx_integers integers_of(array) except *:
+cdef dict BAG_MODES = {"sum": FX_BAG_SUM, "mean": FX_BAG_MEAN, "max": FX_BAG_MAX}
+
+
+cdef fx_integers integers_of(array) except *:
     if array is None:
         return fx_integers(NULL, 0, 0)
     return fx_integers(address(array), array.size, array.itemsize)
