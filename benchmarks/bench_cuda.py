@@ -1,9 +1,11 @@
-"""The CUDA kernels beside the card's memory bandwidth, and beside the published trellis encoders.
+"""The CUDA kernels beside the card's bandwidth, cuBLAS, PyTorch and the published trellis encoders.
 
-Every contender is replayed from a CUDA graph, so the time of Python is in none of the figures.
+Every contender is replayed from a CUDA graph, which leaves out the time of Python. floatx is also
+timed without one.
 """
 
 import functools
+import importlib.util
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,7 +25,7 @@ from .harness import Contenders, Result, assert_same_bits, seconds
 Shape = tuple[int, int]
 
 PACKED_TABLES = ("iq2_k", "iq3_k", "iq4_k")
-CHECKED_ROWS = 32
+CHECKED_ROWS, CALLS, N_LAYERS = 32, 20, 8
 
 
 def decode(shape: Shape = (16384, 16384)) -> Iterator[Result]:
@@ -56,10 +58,91 @@ def linear(shape: Shape = (32768, 16384)) -> Iterator[Result]:
         yield _beside_a_copy(f"linear {name}, {activations} x", run, q.nbytes, room, 0.7)
 
 
-def tcq(batches: tuple[int, int] = (65536, 8)) -> Iterator[Result]:
+def batches(shape: Shape = (28672, 8192)) -> Iterator[Result]:
+    """With float16 in and out. Both sides are timed without a graph, which cannot hold cuBLAS."""
+    for name in ("q4_k", "iq4_k"):
+        band = np.random.default_rng(0).standard_normal((min(shape[0], 128), shape[1]), np.float32)
+        blocks = fx.quantize(band / 50, name).data  # random ones would overflow float16
+        q = fx.QArray(np.tile(blocks, (shape[0] // len(band), 1)), name).to("cuda")
+        dense = fx.dequantize(q, dtype="float16")
+        for n_rows, target in ((1, 2.2), (16, 1.5), (512, 0.6)):
+            x = _normal((n_rows, shape[1]), np.float16)
+            ours = functools.partial(fx.linear, x, q, activations="int8", dtype="float16")
+            theirs = functools.partial(x.dot, dense.T)
+            expected = theirs().get().astype(np.float32)
+            np.testing.assert_allclose(ours().get(), expected, atol=0.03 * abs(expected).max())
+            times = seconds({"floatx": _called(ours), "dense": _called(theirs)})
+            speeds = {contender: CALLS / time / 1e3 for contender, time in times.items()}
+            yield Result(f"linear {name}, {n_rows} rows", speeds, {"dense": target}, "k calls/s")
+
+
+def bags(shape: Shape = (4_000_000, 128)) -> Iterator[Result]:
+    """Bags of 40 random rows, twice as many in all as the table has, counting their bytes."""
+    indices = np.random.default_rng(0).integers(0, shape[0], (-(-shape[0] // 20), 40))
+    there, offsets = cupy.asarray(indices.ravel()), cupy.arange(len(indices)) * 40
+    for name in ("rowwise8", "rowwise4"):
+        table = _weights(name, shape)
+        on_gpu = table.to("cuda")
+        run = functools.partial(fx.embedding_bag, on_gpu, there, offsets, check=False)
+        expected = fx.embedding_bag(table, indices[:CHECKED_ROWS])
+        np.testing.assert_allclose(run()[:CHECKED_ROWS].get(), expected, atol=1e-4)
+        n_bytes, room = indices.size * table.data.shape[1], cupy.empty(shape, np.uint8)
+        yield _beside_a_copy(f"bags of {name}", run, n_bytes, room, None)
+
+
+def attention(shape: tuple[int, int, int] = (8, 32768, 128)) -> Iterator[Result]:
+    """One token, with four heads of queries for each of keys, over 8 layers to outgrow the cache."""
+    keys, values = (_normal(shape, np.float16, seed) for seed in (1, 2))
+    query = _normal((4 * shape[0], 1, shape[2]), np.float16)
+    exact = fx.attention(query, keys, values).get()
+    for name, target in (("tcq3", 1), ("q4_0", 1.5)):
+        layers = [fx.KVCache(shape[:1], shape[2], name, like=keys) for _ in range(N_LAYERS)]
+        for cache in layers:
+            cache.append(keys, values)
+        assert np.linalg.norm(layers[0].attend(query).get() - exact) < 0.4 * np.linalg.norm(exact)
+        times = _seconds({"floatx": lambda layers=layers: [c.attend(query) for c in layers]})
+        times |= _pytorchs_attention(query, keys, values)
+        speeds = {contender: N_LAYERS / time / 1e3 for contender, time in times.items()}
+        targets = {"PyTorch": target} if "PyTorch" in times else {}
+        yield Result(f"attention on {name}", speeds, targets, "k calls/s")
+
+
+def _pytorchs_attention(*arrays: Any) -> dict[str, float]:
+    """In bfloat16 and a graph, with each group's heads folded into the query axis."""
+    torch = importlib.util.find_spec("torch") and importlib.import_module("torch")
+    if not (torch and torch.cuda.is_available()):
+        return {}
+    query, keys, values = (torch.from_dlpack(array).bfloat16()[None] for array in arrays)
+    query = query.view(1, keys.shape[1], -1, query.shape[-1])
+    layers, graph = [(keys.clone(), values.clone()) for _ in range(N_LAYERS)], torch.cuda.CUDAGraph()
+    attend = functools.partial(torch.nn.functional.scaled_dot_product_attention, query)
+    attend(keys, values)
+    with torch.cuda.graph(graph):
+        for layer in layers * CALLS:
+            attend(*layer)
+    time = seconds({"PyTorch": lambda: (graph.replay(), torch.cuda.synchronize())})["PyTorch"]
+    return {"PyTorch": time / CALLS}
+
+
+def calls(shape: tuple[int, int, int] = (8, 1024, 128)) -> Iterator[Result]:
+    """One token's calls, which take as long as their Python and their launches."""
+    x, index = _normal((shape[0], 1, shape[2]), np.float16), cupy.arange(1)
+    for name in ("tcq3", "q4_0", "nvfp4"):
+        q = fx.zeros(shape, name, like=x)
+        runs = {
+            "set_rows": functools.partial(fx.set_rows, q, index, x, check=False),
+            "get_rows": functools.partial(fx.get_rows, q, index, check=False),
+            "linear": functools.partial(fx.linear, x, q[0], dtype="float16"),
+        }
+        for verb, run in runs.items():
+            speeds = {contender: 1e-3 / t for contender, t in _seconds({"floatx": run}).items()}
+            yield Result(f"{verb}, {name}, one token", speeds, unit="k calls/s")
+
+
+def tcq(sizes: tuple[int, int] = (65536, 8)) -> Iterator[Result]:
     for name in ("tcq3", "tcq2"):
-        for n_groups, targets in zip(batches, ((3.74, 1.3), (1, 1)), strict=True):
-            x = cupy.asarray(np.random.default_rng(0).standard_normal((n_groups, 128), np.float32))
+        for n_groups, targets in zip(sizes, ((3.74, 1.3), (1, 1)), strict=True):
+            x = _normal((n_groups, 128), np.float32)
             baselines = {
                 "block per group": tcq_gpu.block_per_group(x, name),
                 "warp per group": tcq_gpu.warp_per_group(x, name),
@@ -78,27 +161,41 @@ def tcq(batches: tuple[int, int] = (65536, 8)) -> Iterator[Result]:
 
 
 def _beside_a_copy(
-    case: str, run: Callable[[], Any], n_bytes: int, room: Any, target: float
+    case: str, run: Callable[[], Any], n_bytes: int, room: Any, target: float | None
 ) -> Result:
     """The bandwidth is that of copying one half of `room` to the other."""
     source, destination = room.view(np.uint32).reshape(2, -1)
     copy = functools.partial(destination.__setitem__, ..., source)
     times = _seconds({"floatx": run, "bandwidth": copy})
-    speeds = {"floatx": n_bytes / times["floatx"], "bandwidth": room.nbytes / times["bandwidth"]}
-    return Result(case, {k: v / 1e9 for k, v in speeds.items()}, {"bandwidth": target}, "GB/s")
+    speeds = {k: (room.nbytes if k == "bandwidth" else n_bytes) / t / 1e9 for k, t in times.items()}
+    return Result(case, speeds, {"bandwidth": target} if target else {}, "GB/s")
 
 
-def _seconds(contenders: Contenders, calls: int = 20) -> dict[str, float]:
-    replays = {name: _recorded(run, calls) for name, run in contenders.items()}
-    return {name: time / calls for name, time in seconds(replays).items()}
+def _normal(shape: tuple[int, ...], dtype: Any, seed: int = 0) -> Any:
+    return cupy.asarray(np.random.default_rng(seed).standard_normal(shape, np.float32).astype(dtype))
 
 
-def _recorded(run: Callable[[], object], calls: int) -> Callable[[], None]:
+def _seconds(contenders: Contenders) -> dict[str, float]:
+    runs = {name: _recorded(run) for name, run in contenders.items()}
+    runs["floatx without a graph"] = _called(contenders["floatx"])
+    return {name: time / CALLS for name, time in seconds(runs).items()}
+
+
+def _called(run: Callable[[], object]) -> Callable[[], None]:
+    def call() -> None:
+        for _ in range(CALLS):
+            run()
+        cupy.cuda.get_current_stream().synchronize()
+
+    return call
+
+
+def _recorded(run: Callable[[], object]) -> Callable[[], None]:
     run()  # whatever must be compiled
     cupy.cuda.get_current_stream().synchronize()
     with cupy.cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()
-        for _ in range(calls):
+        for _ in range(CALLS):
             run()
         graph = stream.end_capture()
 
@@ -160,4 +257,4 @@ def _packed(name: str, rows: int, cols: int) -> fx.QArray:
     return wrap(rebuild(data, name, shape=(rows, cols), **parts))
 
 
-CASES = [decode, linear, tcq]
+CASES = [decode, linear, batches, bags, attention, calls, tcq]

@@ -45,11 +45,11 @@ enum {
     X(float64,          dense,        1,   8, 0,  28, NONE,   NEITHER, 0)
 
 #define FX_GGUF_FORMATS(X)                                                                      \
-    X(q4_0,       gguf,  32,  18, 0,   2, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
-    X(q4_1,       gguf,  32,  20, 0,   3, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
-    X(q5_0,       gguf,  32,  22, 0,   6, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
-    X(q5_1,       gguf,  32,  24, 0,   7, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
-    X(q8_0,       gguf,  32,  34, 0,   8, INSIDE, CPU,     FX_INTEGER_LEVELS)                   \
+    X(q4_0,       gguf,  32,  18, 0,   2, INSIDE, BOTH,    FX_INTEGER_LEVELS)                   \
+    X(q4_1,       gguf,  32,  20, 0,   3, INSIDE, BOTH,    FX_INTEGER_LEVELS)                   \
+    X(q5_0,       gguf,  32,  22, 0,   6, INSIDE, BOTH,    FX_INTEGER_LEVELS)                   \
+    X(q5_1,       gguf,  32,  24, 0,   7, INSIDE, BOTH,    FX_INTEGER_LEVELS)                   \
+    X(q8_0,       gguf,  32,  34, 0,   8, INSIDE, BOTH,    FX_INTEGER_LEVELS)                   \
     X(q8_1,       gguf,  32,  36, 0,   9, INSIDE, NEITHER, FX_INTEGER_LEVELS)                   \
     X(q2_k,       gguf, 256,  84, 0,  10, INSIDE, CPU,     FX_INTEGER_LEVELS | FX_SCALES_OF_16) \
     X(q3_k,       gguf, 256, 110, 0,  11, INSIDE, CPU,     FX_INTEGER_LEVELS | FX_SCALES_OF_16) \

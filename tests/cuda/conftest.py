@@ -40,8 +40,12 @@ class Emulator:
 def emulator(request):
     if sys.platform != "linux" or not shutil.which("g++"):
         pytest.skip("the CUDA emulator needs Linux and g++")
-    sanitizer = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
-    return Emulator(request.config.cache.mkdir("cuda-emulator"), sanitizer)
+    # Without the second, the sanitizer cannot pass on PyTorch's exceptions.
+    libraries = [
+        subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    return Emulator(request.config.cache.mkdir("cuda-emulator"), " ".join(libraries))
 
 
 @pytest.fixture(scope="session")

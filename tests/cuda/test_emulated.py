@@ -41,7 +41,7 @@ def test_the_encoder_needs_each_syncwarp(start, emulator, tmp_path):
 @pytest.mark.parametrize(
     ("right", "wrong", "report"),
     [
-        ("number >= n_rows", "number > n_rows", "heap-buffer-overflow"),
+        ("number >= n_rows", "number >= n_rows + 9", "heap-buffer-overflow"),
         ("(JIT_ALIGNMENT == 4) *(uint32_t *)to", "(1) *(uint32_t *)(to + 1)", "misaligned address"),
         ("uint64_t n_rows", "uint32_t n_rows", "does not take arguments"),
     ],
@@ -49,5 +49,5 @@ def test_the_encoder_needs_each_syncwarp(start, emulator, tmp_path):
 def test_faults_that_a_gpu_may_hide_are_reported(right, wrong, report, emulator, tmp_path):
     code = (SOURCES / "ops/set_rows/put_rows.cu").read_text()
     assert right in code
-    case = "check_set_rows.py::test_the_last_mention_wins[True-tcq3-options0]"
+    case = "check_set_rows.py::test_encoded_rows_are_copied[uint8-options1]"
     assert report in run_mutant(emulator, tmp_path, "put_rows", code.replace(right, wrong), case)

@@ -3,6 +3,8 @@
 Compiling all of it takes many minutes, so unless FLOATX_TEST_EXHAUSTIVE is set, `chosen` picks.
 """
 
+import ctypes
+import importlib.metadata
 import io
 import itertools
 import json
@@ -132,6 +134,31 @@ def test_turing_and_the_baselines_compile(launched):
         assert " 0 bytes spill stores" in compiled(*module, arch)[2]
 
 
+def test_the_oldest_nvrtc_compiles_every_kernel(launched):
+    """That of CUDA 12.0, which CuPy for CUDA 13 cannot load."""
+    try:
+        files = importlib.metadata.files("nvidia-cuda-nvrtc-cu12")
+    except importlib.metadata.PackageNotFoundError:
+        pytest.skip("NVRTC 12.0 is not installed; it exists for x86-64 only")
+    *_, nvrtc = (ctypes.CDLL(f.locate()) for f in sorted(files, key=str) if ".so." in f.name)
+    for kernel in KERNELS:
+        with_int8 = [module for module in launched[kernel] if "-DJIT_INT8=1" in module[1]]
+        code, options = as_cupy_would(*(with_int8 or launched[kernel])[0], "80")
+        options = [o.encode() for o in options if o.startswith(("-D", "--", "-ftz", "-arch")) or "floatx" in o]
+        program, log = ctypes.c_void_p(), ctypes.create_string_buffer(1 << 20)
+        nvrtc.nvrtcCreateProgram(ctypes.byref(program), code.encode(), None, 0, None, None)
+        status = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
+        nvrtc.nvrtcGetProgramLog(program, log)
+        assert status == 0, log.value.decode()
+
+
+def test_a_bag_finds_its_rows_without_a_loop_over_axes(launched):
+    """That took 2,200 instructions, between which the loads of four rows could not overlap."""
+    wanted = {"FORMAT": FORMAT_IDS["rowwise4"], "MODE": 0}.items()
+    module = next(m for m in launched["embedding_bag"] if wanted <= constants(m[1]).items())
+    assert len(elf_sections(compiled(*module, "90")[1])[".text.embedding_bag"]) < 600 * 16
+
+
 def test_cupy_does_flush_ordinary_arithmetic():
     code = 'extern "C" __global__ void square(float *x) { *x *= *x; }'
     assert "mul.ftz.f32" in compiled(code, ["--ftz=false"], "90")[0]
@@ -146,6 +173,9 @@ def test_inline_ptx_is_the_instruction_that_its_name_says():
         ("float", "divide(a, b)", "__fdiv_rn(a, b)"),
         ("float", "fmadd(a, b, c)", "__fmaf_rn(a, b, c)"),
         ("float", "square_root(a)", "__fsqrt_rn(a)"),
+        ("float", "log2(a)", "__log2f(a)"),
+        ("uint32_t", "dot_of_bytes(u, v, u ^ v)", "__dp4a(u, v, u ^ v)"),
+        ("int", "dot_of_signed_bytes(u, v, u ^ v)", "__dp4a((int)u, (int)v, (int)(u ^ v))"),
         ("uint32_t", "to_bits(a)", "__float_as_uint(a)"),
         ("int", "to_i32(a)", "__float2int_rn(a)"),
         ("double", "to_f64(a)", "a"),
@@ -163,7 +193,7 @@ def test_inline_ptx_is_the_instruction_that_its_name_says():
 
     code = '#include <cuda_fp8.h>\n#include "lanes/ptx.cuh"\n'
     code += "template <typename T> uint32_t word(T x) { return *(uint32_t *)&x; }\n"
-    parameters = "float a, float b, float c, double wide, uint16_t bits"
+    parameters = "float a, float b, float c, double wide, uint16_t bits, uint32_t u, uint32_t v"
     for i, (result, ours, theirs) in enumerate(twins):
         for name, value in ((f"ours{i}", f"ptx::{ours}"), (f"theirs{i}", theirs)):
             code += f'extern "C" __global__ void {name}({result} *out, {parameters})'

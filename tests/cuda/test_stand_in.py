@@ -4,13 +4,12 @@ CuPy's arrays need no driver until they compute, so here they stand on host memo
 """
 
 import contextlib
-import ctypes
 import importlib.util
 import inspect
+import re
 import sys
 from pathlib import Path
 from types import SimpleNamespace
-from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -99,27 +98,15 @@ def test_foreign_memory():
     assert exchange.view_of(0, (0, 8), (8, 1), E4M3, 0, None)[:, 2:].shape == (0, 6)
 
 
-@pytest.mark.parametrize(("m", "k", "n"), [(17, 5, 3), (17, 1, 3), (17, 5, 1)])
-def test_panels_reach_sgemm(m, k, n, monkeypatch, rng):
-    def matrix(start, rows, cols, leading, transposed=False):
-        if transposed:
-            return matrix(start, cols, rows, leading).T
-        assert leading >= rows
-        memory = (ctypes.c_float * (leading * cols)).from_address(start)
-        return np.ctypeslib.as_array(memory).reshape(cols, leading).T[:rows]
-
-    def sgemm(handle, transa, transb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc):
-        matrix(c, m, n, ldc)[...] = matrix(a, m, k, lda, transa) @ matrix(b, k, n, ldb, transb)
-
-    library = mock.Mock(sgemm=sgemm, CUBLAS_OP_N=0, CUBLAS_OP_T=1)
-    # Importing the real bindings would need cuBLAS itself.
-    monkeypatch.setitem(vars(sys.modules["cupy_backends.cuda.libs"]), "cublas", library)
-    monkeypatch.setattr("cupy.cublas.cublas", library)
-    monkeypatch.setattr("cupy.cublas.device", mock.Mock())
-    x, panel = (rng.integers(-9, 9, (rows, k)).astype(np.float32) for rows in (m, n))
-    out = np.empty((m, n), np.float32)
-    namespace.matmul(real(x), real(panel).T, out=real(out))
-    np.testing.assert_array_equal(out, x @ panel.T)
+def test_cublas_has_the_arguments_and_constants_of_the_stand_in(stand_in):
+    """Importing the real bindings would need cuBLAS itself, but their file has the signature."""
+    ours = stand_in.cuda.cublas
+    binary = Path(importlib.util.find_spec("cupy_backends.cuda.libs.cublas").origin).read_bytes()
+    declared = re.search(rb"gemmEx\((intptr_t handle.*?)\)", binary)[1].decode().split(", ")
+    assert [pair.split()[1] for pair in declared] == list(inspect.signature(ours.gemmEx).parameters)
+    runtime = cupy.cuda.runtime
+    kinds = (runtime.CUDA_R_32F, runtime.CUDA_R_16F, runtime.CUDA_R_16BF)
+    assert kinds == tuple(namespace._CUBLAS_TYPES.values()) == tuple(ours._DTYPES)
 
 
 @pytest.fixture
@@ -157,3 +144,18 @@ def test_verbs_take_real_cupy_arrays(name, launches, rng):
     assert fx.linear(x, q, activations="int8").shape == (2, 6)
     assert fx.quantize(q, "rowwise4", check=False).device == "cuda:0"
     assert launches == ["decode", "decode", "lay_out_activations", "linear", "encode_rowwise"]
+
+
+def test_a_cache_takes_real_cupy_arrays(launches):
+    x, indices = real(np.ones((2, 3, 128), np.float16)), real(np.arange(3, dtype=np.int32))
+    q = fx.QArray(real(np.zeros((2, 9, 72), np.uint8)), "q4_0")
+    fx.set_rows(q, indices, x, check=False)
+    assert fx.get_rows(q, indices, check=False).shape == fx.attention(x, q, q).shape
+    assert launches == [
+        "encode_gguf",
+        "find_rows",
+        "decode",
+        "score_tokens",
+        "weigh_tokens",
+        "join_tiles",
+    ]

@@ -87,7 +87,7 @@ def test_pruned_rows_count_in_a_mean_and_not_in_a_maximum():
 
 
 def test_tables_without_rows_or_columns():
-    tables = fx.Tables([A[:0], A[:, :0], B], remap=[[-1], None, None])
+    tables = fx.Tables([np.zeros((0, 3), np.float32), A[:, :0], B], remap=[[-1], None, None])
     assert_array_equal(tables([0, 3, 1], [0, 1, 2, 3]), [[0, 0, 0, -2, -3]])
     assert tables([], [0]).shape == (0, 5)
     with pytest.raises(IndexError, match="4 rows of table 1"):
@@ -113,6 +113,15 @@ def test_it_follows_writes_and_moves():
     assert tables(INDICES, OFFSETS).tolist() == [[10, 11, 12, 3, 3], [5, 7, 9, 1, 1]]
 
 
+def test_a_map_that_was_copied_stays_so():
+    dense, remap = torch.tensor(A), np.int16([2, 1])
+    tables = fx.Tables([dense], remap=[remap])
+    remap[0] = 3
+    dense.share_memory_()
+    for same in (tables, copy.copy(tables)):
+        assert_array_equal(same([0], [0, 1]), A[2:3])
+
+
 def test_an_entry_that_goes_bad_later_is_found_and_leaves_out_alone():
     remap, out = np.array([1, -1, 0]), np.ones((2, 5), np.float32)
     tables = fx.Tables([A, B], remap=[None, remap])
@@ -121,6 +130,10 @@ def test_an_entry_that_goes_bad_later_is_found_and_leaves_out_alone():
         with pytest.raises(IndexError, match=rf"remap\[1\]\[1\] is {bad}, .* 2 rows of table 1"):
             tables(INDICES, OFFSETS, out=out)
     assert (out == 1).all()
+    tables = fx.Tables([B, A], remap=[remap := np.array([0, 0]), None])
+    remap[1] = 7  # which no index names
+    with pytest.raises(IndexError, match=r"indices\[1\] is 9"):
+        tables([0, 9], [0, 1, 2])
 
 
 def test_out_may_be_strided_a_tensor_or_a_table():

@@ -57,10 +57,32 @@ def test_compile_and_export():
     assert_close(torch.export.load(file).module()(*BAGS), expected)
 
 
+def test_a_map_is_loaded_whole_and_bit_for_bit():
+    layer, unpruned = (fxt.Tables([torch.ones(2, 2)], remap=remap) for remap in ([[1, 0]], None))
+    state, key = layer.state_dict(), "tables.0.remap"
+    for target, given, message in (
+        (layer, state | {key: state[key].half()}, "cannot be cast"),
+        (layer, unpruned.state_dict(), "is missing"),
+        (unpruned, state, "has no place"),
+    ):
+        with pytest.raises(RuntimeError, match=message):
+            target.load_state_dict(given, strict=False)
+
+
+def test_replaced_buffers_are_seen_even_at_the_same_address():
+    layer = fxt.Tables([torch.zeros(2, 1), torch.arange(3.0)[:, None]], remap=[None, [2, 1, 0]])
+    bags, table = (torch.tensor([0, 2]), torch.arange(3)), layer.tables[1]
+    assert layer(*bags).tolist() == [[0, 0]]
+    table.remap = table.remap[:2]
+    with pytest.raises(IndexError, match="2 entries"):
+        layer(*bags)
+    with pytest.raises(ValueError, match="gain or lose"):
+        table.remap = None
+
+
 def test_a_gradient_for_the_weights_is_refused_and_not_dropped():
-    pooled = made()[0](*BAGS, torch.ones(7, requires_grad=True))
-    with pytest.raises(RuntimeError, match="floatx.tables"):
-        pooled.sum().backward()
+    with pytest.raises(ValueError, match="no gradient"):
+        made()[0](*BAGS, torch.ones(7, requires_grad=True))
 
 
 def test_errors_name_the_table():

@@ -45,6 +45,21 @@ class Bags(NamedTuple):
         return [self.indices, self.offsets, *([] if self.weights is None else [self.weights])]
 
 
+class Layer(NamedTuple):
+    """The steps around a product that a GPU takes in the same launches. Arrays are contiguous."""
+
+    rotates: bool = False
+    """x is first rotated, for a trellis format that is read as stored."""
+    order: Array | None = None
+    """The int64 column of x, which is of plain floats, for each place of a stored row."""
+    experts: Array | None = None
+    """The int64 matrix of the weights for each row of the result, which is NaN if there is
+    no such matrix. Each row of x serves as many in turn."""
+    row_scale: Array | None = None
+    """A factor for each row of the weights, of one of OUTPUTS. Likewise `bias`, which follows."""
+    bias: Array | None = None
+
+
 class Segment(NamedTuple):
     """Consecutive tokens of a context (cpu/ops/attention/job.h)."""
 
@@ -108,6 +123,18 @@ class Backend(Protocol):
         """Each table has a bag for each row of `out`, and fills its own columns. Bad indices,
         offsets or entries of a map are a fault, and leave `out` alone unless it is `fresh`."""
 
+    def attend(
+        self,
+        queries: Array,
+        context: Context,
+        mask: Handle | None,
+        scoring: Scoring,
+        out: Array,
+        lse: Array,
+        threads: int,
+    ) -> None:
+        """`lse` is not empty. `queries` is contiguous, and on the CPU it and `out` are float32."""
+
     def block_maxima(
         self, source: Handle, target: Handle, of: str, check: bool, threads: int
     ) -> None:
@@ -162,20 +189,49 @@ class GpuBackend(Backend, Protocol):
     @property
     def namespace(self) -> Any: ...
 
-    def keep_last_mentions(self, rows: Array, n_rows: int) -> None:
-        """Overwrites with -1 each of the contiguous int64 `rows` that comes again later."""
+    def apply_layer(self, x: Handle, weights: Handle, out: Array, int8: bool, layer: Layer) -> None:
+        """`linear`, into any of OUTPUTS, in two launches."""
 
-    def put_rows(self, out: Array, rows: Array, source: Array) -> None:
-        """Copies row i of `source` to row `rows[i]` of `out`, if it has one, in C order."""
+    def encode_gguf(self, source: Handle, target: Handle, check: bool) -> None:
+        """Q4_0 to Q8_0, without importance."""
+
+    def encode_blocks(
+        self,
+        source: Handle,
+        target: Handle,
+        rule: str,
+        multiplies: bool,
+        through_bf16: bool,
+        check: bool,
+    ) -> None:
+        """`block_maxima`, `compute_scales` and `encode_elements` in one, for plain floats and
+        blocks of whole quads in a row. A fault has no position, and may be a false alarm."""
+
+    # ---- Rows by their indices ----
+
+    def Places(self, indices: Array, n_heads: int, height: int) -> Handle:
+        """Contiguous int32 or int64 of shape `[n_heads, n]` or `[1, n]`, into each head's rows."""
+
+    def find_rows(self, places: Handle, check: bool) -> Array:
+        """Their int64 numbers over all heads. An index out of range is a fault, and gives -1."""
+
+    def placed(self, target: Handle, places: Handle, divide: bool = False) -> Handle:
+        """A target whose encoder writes only those rows, the last mention of each winning. With
+        `check`, a fault has no position and leaves all rows as they were."""
 
     def tcq_encode_rows(
-        self,
-        x: Handle,
-        bits: int,
-        levels: Array,
-        alpha: float,
-        float64: bool,
-        out: Array,
-        rows: Array,
+        self, x: Handle, target: Handle, alpha: float, float64: bool, check: bool
+    ) -> None: ...
+
+    def put_rows(self, out: Array, places: Handle, source: Array) -> None:
+        """Copies the rows of `source`, in C order, to those places that `out` has."""
+
+    # ---- A cache ----
+
+    def put_tokens(self, keys: Handle, values: Handle, room: Array, check: bool) -> None:
+        """Copies floats to `room[0]` and `room[1]`. One that is not finite is a fault."""
+
+    def centre_tiles(
+        self, tokens: Handle, peak_bits: int, least_exponent: int, out: Array, centres: Array
     ) -> None:
-        """An unchecked `tcq_encode` and `put_rows` in one."""
+        """As _ops/attention/tiles.py does on the CPU."""

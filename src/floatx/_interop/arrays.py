@@ -48,7 +48,7 @@ def gpu_of(value: Any) -> int | None:
     if on_host(value):
         return None
     if is_torch(value):
-        return value.device.index if value.is_cuda else None
+        return value.get_device() if value.is_cuda else None
     if _is_cupy(value):
         return value.data.device_id
     if not hasattr(value, "__dlpack_device__"):
@@ -114,14 +114,9 @@ def like(model: object, array: Array) -> Any:
         return array
     if type(array) is np.ndarray and array.dtype is _FLOAT32:
         return torch.from_numpy(array)
-    name = dtype_name(array.dtype)
     if not on_host(array):
-        if min(array.strides, default=0) < 0:
-            raise ValueError("PyTorch cannot view an array whose rows run backwards")
-        with cuda().exchange.running_on(gpu_of(array), for_torch=True):
-            if name not in FLOATS:
-                return torch.from_dlpack(array)
-            return torch.from_dlpack(array.view(f"i{array.itemsize}")).view(getattr(torch, name))
+        return cuda().exchange.as_tensor(array)
+    name = dtype_name(array.dtype)
     if name not in FLOATS:
         return torch.from_numpy(array)
     return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, name))
@@ -251,7 +246,7 @@ def _from_cuda_tensor(tensor: Any) -> Array:
     dtype = _torch_dtypes(tensor.dtype)[1]
     strides = tuple(dtype.itemsize * stride for stride in tensor.stride())
     return view_at(
-        tensor.data_ptr(), tuple(tensor.shape), strides, dtype, tensor.device.index, tensor
+        tensor.data_ptr(), tuple(tensor.shape), strides, dtype, tensor.get_device(), tensor
     )
 
 

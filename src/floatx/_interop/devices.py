@@ -52,7 +52,7 @@ def check_device(device: object) -> str:
     return f"cuda:{cuda().exchange.current_device()}" if name == "cuda" else name
 
 
-def moved(array: Array, device: str) -> Array:
+def moved(array: Array, device: str, for_torch: bool = False) -> Array:
     """`array` on a checked device. A copy is complete on return."""
     if device_of(array) == device:
         return array
@@ -60,13 +60,15 @@ def moved(array: Array, device: str) -> Array:
     array = array if on_host(array) else exchange.download(array)
     if device == "cpu":
         return array
-    with exchange.running_on(int(device.removeprefix("cuda:")), for_torch=False):
+    with exchange.running_on(int(device.removeprefix("cuda:")), for_torch):
         return exchange.upload(array, blocking=True)
 
 
 def running_beside(array: Array) -> AbstractContextManager[None]:
-    """Makes the device of `array` the current one."""
-    return nullcontext() if on_host(array) else cuda().exchange.running_on(gpu_of(array), False)
+    """Makes the device of `array` the current one, and if PyTorch owns it, PyTorch's stream."""
+    if on_host(array):
+        return nullcontext()
+    return cuda().exchange.running_on(gpu_of(array), cuda().exchange.is_torchs(array))
 
 
 def gather(array: Array, index: tuple[Any, ...]) -> Array:

@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from floatx._base.arrays import Array
-from floatx._interop.arrays import as_array, contiguous, on_host
+from floatx._base.arrays import Array, Shape
+from floatx._base.backend import Fault, Handle
+from floatx._interop.arrays import as_array, contiguous, cuda, on_host
 from floatx._interop.devices import beside, namespace_of
+
+_KERNEL_DTYPES = (np.dtype(np.int64), np.dtype(np.int32))
 
 
 def as_integers(data: Array, value: Any, name: str) -> Array:
@@ -39,16 +42,24 @@ def check_range(indices: Array, n_rows: int, name: str = "indices", things: str 
         )
 
 
-def check_indices(
-    data: Array, shape: tuple[int, ...], indices: Any, check: bool
-) -> tuple[Array, tuple[int, ...]]:
-    """Indices along axis -2 as int64, and their shape once broadcast against the leading axes."""
+def kernel_integers(array: Array) -> Array:
+    """Contiguous int32 or int64. A huge uint64 becomes negative, and so stays out of range."""
+    if array.dtype in _KERNEL_DTYPES and array.flags.c_contiguous:
+        return array
+    return array.astype(np.int64, order="C")
+
+
+def check_indices(data: Array, shape: Shape, indices: Any) -> tuple[Array, Shape]:
+    """Indices along axis -2, and their shape once broadcast against the leading axes.
+
+    On the CPU they are then int64 and in range. On a GPU, kernels see to that.
+    """
     if len(shape) < 2:
         raise ValueError(f"rows need at least two axes, and the shape is {shape}")
-    given = as_integers(data, indices, "indices")
-    if check or namespace_of(data) is np:
-        check_range(given, shape[-2])
-    rows, leading = given.astype(np.int64, order="C"), shape[:-2]
+    rows, leading = as_integers(data, indices, "indices"), shape[:-2]
+    if on_host(data):
+        check_range(rows, shape[-2])
+        rows = rows.astype(np.int64, order="C")
     if not leading:
         return rows, rows.shape
     if rows.ndim == 0:
@@ -84,10 +95,38 @@ def leading_positions(data: Array, shape: tuple[int, ...], end: int) -> list[Arr
     return [arange(n).reshape(-1, *(1,) * (rank - 2 - a)) for a, n in enumerate(shape[:end])]
 
 
-def flat_rows(data: Array, shape: tuple[int, ...], indices: Any, check: bool) -> Array:
+def places_of(indices: Array, shape: Shape) -> Handle:
+    """On a GPU: indices along axis -2, from which kernels find their rows."""
+    leading, own, integers = shape[:-2], indices.shape[:-1], kernel_integers(indices)
+    n_heads, height = math.prod(leading), shape[-2]
+    if n_heads == 1 or math.prod(own) == 1:
+        return cuda().Places(integers.reshape(1, -1), n_heads, height)
+    if own == leading:
+        return cuda().Places(integers.reshape(n_heads, indices.shape[-1]), n_heads, height)
+    rows = counted_over_leading_axes(integers.astype(np.int64, copy=False), shape)
+    return cuda().Places(rows.reshape(1, -1), 1, n_heads * height)
+
+
+def find_rows(
+    indices: Array, shape: Shape, check: bool, name: str = "indices", things: str = "rows"
+) -> Array:
+    """On a GPU: their row numbers, flat, in one launch and one synchronisation at most."""
+    if not check and len(shape) == 2 and indices.dtype == np.int64:
+        return indices.reshape(-1)
+    try:
+        return cuda().find_rows(places_of(indices, shape), check)
+    except Fault:
+        pass
+    check_range(indices, shape[-2], name, things)
+    raise IndexError("an index was out of range, and has changed since")
+
+
+def flat_rows(data: Array, shape: Shape, indices: Any, check: bool) -> Array:
     """Checks indices along axis -2, and gives them as `counted_over_leading_axes` does."""
-    rows, _ = check_indices(data, shape, indices, check)
-    return counted_over_leading_axes(rows, shape)
+    rows, full = check_indices(data, shape, indices)
+    if on_host(data):
+        return counted_over_leading_axes(rows, shape)
+    return find_rows(rows, shape, check).reshape(full)
 
 
 def leading_indices(key: Any, shape: tuple[int, ...]) -> list[int | slice]:

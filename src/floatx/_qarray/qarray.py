@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -23,6 +24,15 @@ Verb = TypeVar("Verb", bound=Callable[..., Any])
 _ARGUMENT_DTYPES = frozenset(("float32", "float16", "bfloat16", "float64"))
 
 
+def running_with(leader: Any, *arguments: Any) -> AbstractContextManager[None]:
+    """On the GPU that holds `leader`, and with any CUDA tensor, on PyTorch's stream."""
+    exchange, models = cuda().exchange, map(model_of, arguments)
+    for_torch = any(model is not None and model.is_cuda for model in models)
+    arrays = (a._values.data if isinstance(a, QArray) else a for a in (leader, *arguments))
+    has_cupys = for_torch and any(map(exchange.is_cupys, arrays))
+    return exchange.running_on(gpu_of(leader), for_torch, has_cupys)
+
+
 def on_device_of(name: str) -> Callable[[Verb], Verb]:
     """Makes a function run on the GPU of its argument `name`, if that is on one."""
 
@@ -33,11 +43,9 @@ def on_device_of(name: str) -> Callable[[Verb], Verb]:
         def run(*args: Any, **kwargs: Any) -> Any:
             leader = args[position] if position < len(args) else kwargs.get(name)
             leader = leader._values.data if isinstance(leader, QArray) else leader
-            if type(leader) is np.ndarray or (gpu := gpu_of(leader)) is None:
+            if type(leader) is np.ndarray or gpu_of(leader) is None:
                 return verb(*args, **kwargs)
-            models = map(model_of, (*args, *kwargs.values()))
-            for_torch = any(model is not None and model.is_cuda for model in models)
-            with cuda().exchange.running_on(gpu, for_torch):
+            with running_with(leader, *args, *kwargs.values()):
                 return verb(*args, **kwargs)
 
         return cast(Verb, run)

@@ -108,7 +108,7 @@ class Values:
     # ---- Where the arrays lie ----
 
     def moved_to(self, device: str) -> "Values":
-        other = self._with_each_array(lambda array: moved(array, device))
+        other = self._with_each_array(lambda array: moved(array, device, self.model is not None))
         return (
             other if self.model is None else other.in_kind(self.model.new_empty(0, device=device))
         )
@@ -277,10 +277,14 @@ class Values:
 
     def is_read_in_place(self) -> bool:
         row_scale = self.adjustments.row_scale if self.adjustments else None
-        return self.parts is not None or (
-            has_contiguous_rows(self.data)
-            and (self.scales is None or self.scales.steps() is not None)
-            and (row_scale is None or is_contiguous(row_scale))
+        return (
+            self.parts is not None
+            or not self.data.size
+            or (
+                has_contiguous_rows(self.data)
+                and (self.scales is None or self.scales.steps() is not None)
+                and (row_scale is None or is_contiguous(row_scale))
+            )
         )
 
     def decode(

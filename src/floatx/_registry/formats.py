@@ -61,6 +61,7 @@ class Traits(NamedTuple):
     has_integer_levels: bool
     is_rotated: bool
     has_codebook: bool
+    has_scales_of_16: bool
     scale_block: int = 0
     """How many values share a scale, if the format fixes that and `scale_dtype`."""
     scale_dtype: str | None = None

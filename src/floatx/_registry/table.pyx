@@ -25,7 +25,7 @@ cdef extern from "floatx/api/tensor.h":
         FX_MAX_AXES
         FX_SCALES_NONE, FX_SCALES_BESIDE, FX_SCALES_INSIDE, FX_SCALES_PARTS
         FX_ON_NEITHER, FX_ON_CPU, FX_ON_BOTH
-        FX_INTEGER_LEVELS, FX_ROTATED, FX_CODEBOOK
+        FX_INTEGER_LEVELS, FX_ROTATED, FX_CODEBOOK, FX_SCALES_OF_16
 
 
 cdef list words(const char *lines):
@@ -50,6 +50,7 @@ cdef dict describe(int number, str name, str family):
         "has_integer_levels": bool(info.traits & FX_INTEGER_LEVELS),
         "is_rotated": bool(info.traits & FX_ROTATED),
         "has_codebook": bool(info.traits & FX_CODEBOOK),
+        "has_scales_of_16": bool(info.traits & FX_SCALES_OF_16),
     }
 
 

@@ -13,30 +13,47 @@ except ModuleNotFoundError as error:
     ) from error
 
 from . import exchange, namespace
+from .ops.attention import attend, centre_tiles, put_tokens
 from .ops.decode import decode
 from .ops.embedding_bag import Tables, embedding_bag
-from .ops.linear import LINEAR_PANEL_ROWS, linear
-from .ops.quantize import block_maxima, compute_scales, encode_elements, encode_rowwise
-from .ops.set_rows import keep_last_mentions, put_rows
+from .ops.linear import LINEAR_PANEL_ROWS, apply_layer, linear
+from .ops.quantize import (
+    block_maxima,
+    compute_scales,
+    encode_blocks,
+    encode_elements,
+    encode_gguf,
+    encode_rowwise,
+)
+from .ops.set_rows import put_rows
 from .ops.tcq import tcq_encode, tcq_encode_rows, tcq_transform
-from .tensor import Tensor, matrix
+from .places import Places, find_rows
+from .tensor import Tensor, matrix, placed
 
 __all__ = [
     "LINEAR_PANEL_ROWS",
+    "Places",
     "Tables",
     "Tensor",
+    "apply_layer",
+    "attend",
     "block_maxima",
+    "centre_tiles",
     "compute_scales",
     "decode",
     "embedding_bag",
+    "encode_blocks",
     "encode_elements",
+    "encode_gguf",
     "encode_rowwise",
     "exchange",
-    "keep_last_mentions",
+    "find_rows",
     "linear",
     "matrix",
     "namespace",
+    "placed",
     "put_rows",
+    "put_tokens",
     "tcq_encode",
     "tcq_encode_rows",
     "tcq_transform",

@@ -24,6 +24,9 @@ WARP = 32
 BLOCK = 4 * WARP  # as in warp.cuh
 TILE = 1024  # as in tile.cuh
 
+_clean_places: dict[int, list[Array]] = {}
+"""For faults, by device. One that was not written serves again, which spares a launch."""
+
 _SOURCES = Path(__file__).parent
 _INCLUDE = Path(table.__file__).parents[1] / "include"  # the build puts it in the package
 
@@ -37,10 +40,18 @@ def launch(name: str, n_threads: int, *arguments: Any, **constants: int) -> None
 @contextmanager
 def faults(check: bool = True) -> Iterator[Array | None]:
     """A place for the kernels within to report a fault. To `check`, it then synchronises."""
-    place = cupy.full(1, -1, np.int64) if check else None  # the largest number, taken as unsigned
+    if not check:
+        yield None
+        return
+    clean = _clean_places.setdefault(cupy.cuda.Device().id, [])
+    try:
+        place = clean.pop()
+    except IndexError:
+        place = cupy.full(1, -1, np.int64)  # the largest number, taken as unsigned
     yield place
-    if place is not None and (position := place.item()) >= 0:
+    if (position := place.item()) >= 0:
         raise Fault(position)
+    clean.append(place)
 
 
 def launch_checked(
@@ -81,7 +92,8 @@ def _headers_digest() -> str:
 
 
 def address(array: Any) -> int:
-    return array.data.ptr
+    """0 for None."""
+    return 0 if array is None else array.data.ptr
 
 
 def ceil_div(a: int, b: int) -> int:

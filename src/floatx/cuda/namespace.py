@@ -6,14 +6,18 @@ all other names are CuPy's own.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import cupy
 import numpy as np
 
 from floatx._base.arrays import Array
+from floatx._base.dtypes import dtype_name
 
 from .launch import address
+
+_CUBLAS_TYPES = {"float32": 0, "float16": 2, "bfloat16": 14}  # cudaDataType
 
 
 def __getattr__(name: str) -> Any:
@@ -60,14 +64,33 @@ def gather(array: Array, index: tuple[Any, ...]) -> Array:
     return aligned(array).view(_bits_dtype(array.dtype))[index].view(array.dtype)
 
 
-def matmul(a: Array, b: Array, out: Array) -> None:
-    """Of float32 matrices, by SGEMM. CuPy's own keeps 11 bits of each where CUPY_TF32 is set."""
-    from cupy import cublas  # loads the library
+def concatenate(arrays: Sequence[Array], axis: int) -> Array:
+    """Of one dtype."""
+    bits = [array.view(_bits_dtype(array.dtype)) for array in arrays]
+    return cupy.concatenate(bits, axis).view(arrays[0].dtype)
 
-    product = out if out.flags.c_contiguous else empty(out.shape, out.dtype)
-    cublas.gemm("N", "N", a, b, out=product)
-    if product is not out:
-        copyto(out, product)
+
+def has_tensor_cores(dtype: Any) -> bool:
+    name = dtype_name(dtype)
+    return name == "float16" or (
+        name == "bfloat16" and int(cupy.cuda.Device().compute_capability) >= 80
+    )
+
+
+def matmul(a: Array, b: Array, out: Array) -> None:
+    """Sums in float32, whatever CUPY_TF32 says. `a` and `b.T` are contiguous, and both float32 or
+    of a dtype that `has_tensor_cores`. The rows of the float32 `out` are contiguous."""
+    from cupy.cuda import cublas  # loads the library
+
+    (m, k), n, kind = a.shape, b.shape[1], _CUBLAS_TYPES[dtype_name(a.dtype)]
+    one, zero = np.ones(1, np.float32), np.zeros(1, np.float32)
+    # By columns, as cuBLAS sees memory, this is out.T = b.T @ a.T.
+    cublas.gemmEx(
+        *(cupy.cuda.get_cublas_handle(), cublas.CUBLAS_OP_T, cublas.CUBLAS_OP_N, n, m, k),
+        *(one.ctypes.data, address(b), kind, k, address(a), kind, k, zero.ctypes.data),
+        *(address(out), _CUBLAS_TYPES["float32"], max(out.strides[0] // out.itemsize, n)),
+        *(cublas.CUBLAS_COMPUTE_32F, cublas.CUBLAS_GEMM_DEFAULT),
+    )
 
 
 def may_share_memory(a: Array, b: Array) -> bool:

@@ -1,5 +1,6 @@
 """A Layout in the form that kernels take: a structure, and the constants to compile with."""
 
+import copy
 import ctypes
 import math
 from ctypes import c_bool, c_int, c_int64, c_void_p
@@ -11,12 +12,13 @@ from floatx._registry.formats import FORMAT_IDS, REGISTRY, takes_int8
 from floatx._registry.table import MAX_AXES
 
 from .launch import TILE, WARP, address, by_value, ceil_div, lanes_for
+from .places import Places
 
 _OPERANDS = ("scale", "global_scale", "zero_point", "bias")
-_ABSENT = -1
+ABSENT = -1
 
 
-class _Operand(ctypes.Structure):
+class Operand(ctypes.Structure):
     _fields_ = (("data", c_void_p), ("format", c_int), ("single", c_bool))
 
 
@@ -42,7 +44,7 @@ class _Adjustments(ctypes.Structure):
     _fields_ = (
         *((name, c_bool) for name in ("any", "swap_pairs", "column_divide")),
         ("rotation", c_int),
-        *((name, _Operand) for name in ("row_scale", "column_scale")),
+        *((name, Operand) for name in ("row_scale", "column_scale")),
     )
 
 
@@ -57,7 +59,7 @@ class _Structure(ctypes.Structure):
         ("cols", c_int64),
         ("n_axes", c_int),
         ("axes", c_int64 * 4 * MAX_AXES),
-        *((name, _Operand) for name in _OPERANDS),
+        *((name, Operand) for name in _OPERANDS),
         ("run", c_int64),
         ("divide", c_bool),
         ("global_divide", c_bool),
@@ -74,7 +76,7 @@ class _Structure(ctypes.Structure):
 class Tensor:
     """Kernels take `argument`, and those that read the tensor are compiled with `constants`."""
 
-    __slots__ = ("argument", "constants", "is_rotated", "layout", "rows", "takes_int8")
+    __slots__ = ("argument", "constants", "is_rotated", "layout", "places", "rows", "takes_int8")
 
     def __init__(self, layout: Layout) -> None:
         if len(layout.axes) > MAX_AXES:
@@ -83,6 +85,8 @@ class Tensor:
         self.is_rotated = REGISTRY[layout.format].is_rotated
         self.argument = by_value(_structure(layout))
         self.constants = _constants(layout)
+        self.places: Places | None = None
+        """Where an encoder's rows go, if this is its target and they are not all of its rows."""
 
     def as_target(self) -> dict[str, int]:
         """`constants`, for a kernel that reads another tensor."""
@@ -100,6 +104,12 @@ def matrix(array: Array, format: str) -> Tensor:
     rows, row_bytes = math.prod(array.shape[:-1]), array.shape[-1] * array.itemsize
     axes = merged([Axis(rows, row_bytes, max(rows, 1), 0)])
     return Tensor(Layout(format, array, axes, array.shape[-1], row_bytes))
+
+
+def placed(target: Tensor, places: Places, divide: bool = False) -> Tensor:
+    other = copy.copy(target)
+    other.places, other.constants = places, target.constants | {"divide": divide}
+    return other
 
 
 def rows_of(array: Array) -> Tensor:
@@ -124,72 +134,76 @@ def _structure(layout: Layout) -> _Structure:
         first_row=layout.first_row,
         height=layout.height,
         packing=_packing(layout.packing) if layout.packing else _Packing(),
-        side=tuple(map(_pointer, layout.side)),
+        side=tuple(map(address, layout.side)),
         parameter=layout.parameters,
         adjustments=_adjustments(layout.adjustments) if layout.adjustments else _Adjustments(),
-        **{name: _operand(getattr(layout, name)) for name in _OPERANDS},
+        **{name: operand(getattr(layout, name)) for name in _OPERANDS},
     )
 
 
-def _operand(array: Array | None) -> _Operand:
+def operand(array: Array | None) -> Operand:
     if array is None or not array.size:
-        return _Operand()
-    return _Operand(address(array), _format_id(array), array.size == 1)
+        return Operand()
+    return Operand(address(array), format_id(array), array.size == 1)
 
 
 def _adjustments(a: Adjustments) -> _Adjustments:
-    factors = (_operand(a.row_scale), _operand(a.column_scale))
+    factors = (operand(a.row_scale), operand(a.column_scale))
     return _Adjustments(True, a.swap_pairs, a.column_divide, a.rotation, *factors)
 
 
 def _packing(p: Packing) -> _Packing:
     steps = (p.n_groups, p.row_step, p.group_step)
     streams = (_streams(p.codes), _streams(p.zeros))
-    return _Packing(p.bits, p.zero, *streams, *steps, _pointer(p.groups), _pointer(p.places))
+    return _Packing(p.bits, p.zero, *streams, *steps, address(p.groups), address(p.places))
 
 
 def _streams(s: Streams | None) -> _Streams:
     return _Streams(address(s.words), s.line_step, s.word_step, s.style) if s else _Streams()
 
 
-def _pointer(array: Array | None) -> int | None:
-    return None if array is None else address(array)
-
-
 def _constants(layout: Layout) -> dict[str, int]:
     """See tile.cuh, lane.cuh, trellis.cuh, parts.cuh and reader.cuh."""
     format = REGISTRY[layout.format]
     runs_are_whole = layout.scale is None or layout.run % 4 == 0 or layout.run >= layout.cols
+    is_power_of_two, is_whole = (
+        layout.run.bit_count() == 1 and layout.run < 2**31,
+        layout.run >= layout.cols,
+    )
     constants = {
         "format": FORMAT_IDS[layout.format],
         "alignment": _alignment(layout),
         "whole_quads": layout.cols % 4 == 0 and runs_are_whole,
-        **{name: _format_id(getattr(layout, name)) for name in _OPERANDS},
+        **{name: format_id(getattr(layout, name)) for name in _OPERANDS},
         "divide": layout.divide,
         "global_divide": layout.global_divide,
         "operand_dtype": FORMAT_IDS["float32"],
         "adjusted": layout.adjustments is not None,
         "rotated": format.is_rotated and any(layout.parameters),
-        **dict.fromkeys(
-            ("code_bits", "code_style", "has_groups", "has_places", "run", "is_nested"), 0
-        ),
-        **dict.fromkeys(("zero_style", "scale_dtype", "bias_dtype"), _ABSENT),
+        "run": layout.run if is_power_of_two and layout.scale is not None and not is_whole else 0,
+        "one_run": layout.scale is not None and is_whole,
+        "flat": len(layout.axes) <= 1,
+        "row_blocks": any(axis.block > 1 and axis.scale_stride for axis in layout.axes[-1:]),
+        **dict.fromkeys(("code_bits", "code_style", "has_groups", "has_places"), 0),
+        **dict.fromkeys(("words_adjoin", "is_nested"), 0),
+        **dict.fromkeys(("zero_style", "scale_dtype", "bias_dtype"), ABSENT),
     }
     if format.scales == "parts":
         constants |= {
             "alignment": 4,
-            "scale": _ABSENT,
-            "bias": _ABSENT,
+            "scale": ABSENT,
+            "bias": ABSENT,
             "scale_dtype": constants["scale"],
             "bias_dtype": constants["bias"],
-            "run": layout.run if layout.run.bit_count() == 1 else 0,
+            "run": layout.run if is_power_of_two else 0,
             "is_nested": len(layout.side) > 1,
         }
     if packing := layout.packing:
         constants |= {
             "code_bits": packing.bits,
+            "words_adjoin": packing.codes.word_step == 1,
             "code_style": packing.codes.style,
-            "zero_style": packing.zeros.style if packing.zeros else _ABSENT,
+            "zero_style": packing.zeros.style if packing.zeros else ABSENT,
             "has_groups": packing.groups is not None,
             "has_places": packing.places is not None,
         }
@@ -209,5 +223,5 @@ def _alignment(layout: Layout) -> int:
     return math.gcd(address(layout.data), layout.row_bytes, widest, *strides)
 
 
-def _format_id(array: Array | None) -> int:
-    return _ABSENT if array is None else FORMAT_IDS[dtype_name(array.dtype)]
+def format_id(array: Array | None) -> int:
+    return ABSENT if array is None else FORMAT_IDS[dtype_name(array.dtype)]

@@ -26,7 +26,7 @@ class Cache(transformers.Cache):
     It switches the model to floatx's attention, which passes any other cache on to the model's own.
 
     Args:
-        model: A transformers model on the CPU.
+        model: A transformers model. Each layer's cache lives where its keys come from.
         format: As in `KVCache`.
         options: Its `value_format`, `sinks` and `recent`.
     """

@@ -91,7 +91,9 @@ class Layer(CacheLayerMixin):
 
     def batch_select_indices(self, indices: torch.Tensor) -> None:
         if self.tokens is not None:
-            chosen = torch.arange(self.tokens.shape[0])[indices]
+            chosen = torch.arange(self.tokens.shape[0], device=self.device)[
+                torch.as_tensor(indices, device=self.device)
+            ]
             self.tokens.select(chosen)
             self.columns = None if self.columns is None else self.columns[chosen]
 
@@ -113,7 +115,7 @@ class Layer(CacheLayerMixin):
                     x.take_along_dim(sources[:, None, :, None], 2) for x in (keys, values)
                 )
         tokens.append(keys, values, threads=threads_for(_ENCODING_COST * keys.numel()))
-        self.tokens, self.columns = tokens, columns
+        self.tokens, self.columns, self.device = tokens, columns, keys.device
 
     def attend(
         self,
@@ -166,7 +168,7 @@ def _without_padding(mask: torch.Tensor, n_sinks: int) -> tuple[Any, torch.Tenso
     n_padding = is_seen.any(dim=(1, 2)).byte().argmax(1, keepdim=True).clamp(max=n - n_sinks - 1)
     if n_padding.max() <= 0:
         return None, None
-    place, first_kept = torch.arange(n), n_padding + n_sinks
+    place, first_kept = torch.arange(n, device=mask.device), n_padding + n_sinks
     is_hidden = (place >= n_sinks) & (place < first_kept)
     moved = torch.where(place < n_sinks, place + n_padding, place)
     sources = torch.where(is_hidden, first_kept + place % (n - first_kept), moved)

@@ -80,10 +80,13 @@ class Packed(nn.Module):
 
     def _misfit(self, state_dict: dict[str, Any], prefix: str) -> str | None:
         """The buffers mean something only together, and only bit for bit."""
-        own = {prefix + name: self._buffers[name] for name in ("description", *self.names)}
+        held = {prefix + k: v for k, v in self._buffers.items() if k != "like"}
+        own = {key: buffer for key, buffer in held.items() if buffer is not None}
         if own.keys().isdisjoint(state_dict):
             return None
-        for key, buffer in own.items():
+        if extra := (held.keys() - own.keys()) & state_dict.keys():
+            return f"{min(extra)} has no place in this layer, and packed weights are loaded whole"
+        for key, buffer in sorted(own.items(), key=lambda item: item[1] is not self.description):
             if (given := state_dict.get(key)) is None:
                 return f"{key} is missing, and packed weights are loaded whole"
             if given.dtype != buffer.dtype:

@@ -39,7 +39,7 @@ def as_tensor(array: Any) -> Tensor:
 def assembled(parts: Sequence[Tensor], description: str) -> QArray:
     """Checking the parts takes longer than a small product, so the result is kept."""
     data = parts[0]
-    state = (description, data.data_ptr(), *map(state_of, parts[1:]))
+    state = (description, data.data_ptr(), *map(_state, parts[1:]))
     kept = _assembled.get(id(data))
     if kept and kept[0] == state:
         return kept[1]
@@ -64,7 +64,7 @@ def shape_of(description: str) -> list[int]:
     return fields_of(description)["shape"]
 
 
-def state_of(part: Tensor) -> tuple[int, int]:
+def _state(part: Tensor) -> tuple[int, int]:
     """A QArray has copies of some parts, such as GPTQ's groups, which a write would leave stale."""
     return part.data_ptr(), 0 if part.is_inference() else part._version
 

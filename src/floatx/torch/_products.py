@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from floatx._interop.devices import backend_of
 from floatx._ops.decode import dequantize
-from floatx._ops.linear.experts import check_experts
+from floatx._ops.linear.experts import check_experts, experts_on_host
+from floatx._ops.linear.product import wants_panels
 from floatx._ops.linear.verb import linear
 from floatx._qarray.qarray import QArray, as_floats, on_device_of, values_of, wrap
 
@@ -16,7 +16,7 @@ from ._threads import threads_for
 
 DTYPES = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
 
-_PANEL_VALUES = 4 << 20
+_PANEL_VALUES, _GPU_PANEL_VALUES = 4 << 20, 128 << 20
 _CPU = torch.cpu.get_capabilities()
 _CPU_MULTIPLIES_BFLOAT16 = any(_CPU.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 _FEW_ROWS = 4
@@ -58,9 +58,7 @@ def product(
 @on_device_of("q")
 def _is_for_panels(x: Tensor, q: QArray, activations: str) -> bool:
     """Whether `linear` would call on NumPy's BLAS, which has threads of its own and no bfloat16."""
-    values = values_of(q)
-    int8 = activations == "int8" and values.handle(as_stored=True).takes_int8
-    return math.prod(x.shape[:-1]) >= backend_of(values.data).LINEAR_PANEL_ROWS[int8]
+    return wants_panels(math.prod(x.shape[:-1]), values_of(q), activations == "int8")
 
 
 def _by_panels(x: Tensor, q: QArray, bias: Tensor | None, transposed: bool) -> Tensor:
@@ -86,7 +84,8 @@ def _by_panels(x: Tensor, q: QArray, bias: Tensor | None, transposed: bool) -> T
 
 def _panels(q: QArray, like: Tensor) -> Iterator[tuple[slice, Tensor]]:
     n_rows, dtype = len(q), DTYPES[like.dtype]
-    step = max(_PANEL_VALUES // max(q.shape[1], 1) // 128, 1) * 128  # whole blocks of scales
+    n_values = _PANEL_VALUES if like.is_cpu else _GPU_PANEL_VALUES
+    step = max(n_values // max(q.shape[1], 1) // 128, 1) * 128  # whole blocks of scales
     for start in range(0, n_rows, step):
         span = slice(start, start + step)
         part = q if step >= n_rows else q[span]
@@ -98,7 +97,7 @@ def _by_experts(
     x: Tensor, q: QArray, bias: Tensor | None, experts: Tensor, transposed: bool, activations: str
 ) -> Tensor:
     values = values_of(q)
-    check_experts(experts, as_floats(x, "x"), values)
+    experts_on_host(check_experts(experts, as_floats(x, "x"), values), values)
 
     def multiply(expert: int, rows: Tensor) -> Tensor:
         matrix, offsets = wrap(values.matrix(expert)), None if bias is None else bias[expert]

@@ -3,7 +3,7 @@
 import json
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,11 +13,11 @@ from floatx._ops.embedding_bag.bags import check_mode
 from floatx._qarray.qarray import QArray
 
 from ._packed import Packed, is_watched
-from ._parts import as_tensor, assembled, fields_of, shape_of, state_of
+from ._parts import as_tensor, assembled, fields_of, shape_of
 
 
 class Tables(nn.Module):
-    """`floatx.Tables` as a layer. The tables are frozen, and it passes back no gradient.
+    """`floatx.Tables` as a layer. The tables are frozen, and there is no gradient.
 
     Args:
         tables: QArrays or float tensors, whose memory the layer shares if it can.
@@ -46,10 +46,11 @@ class Tables(nn.Module):
     def forward(
         self, indices: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        pool = _operator if is_watched(indices, per_sample_weights) else _pool
-        pooled = pool(
-            indices, self._parts(), self.description, offsets, per_sample_weights, self.mode
-        )
+        weights = per_sample_weights
+        if getattr(weights, "requires_grad", False) and torch.is_grad_enabled():
+            raise ValueError("Tables has no gradient for per_sample_weights; detach them")
+        pool = _operator if is_watched(indices, None) else _pool
+        pooled = pool(indices, self._parts(), self.description, offsets, weights, self.mode)
         dtype = self._modules["tables"]._modules["0"]._buffers["like"].dtype
         return pooled if dtype is torch.float32 else pooled.to(dtype)
 
@@ -65,17 +66,13 @@ class Tables(nn.Module):
 class _Table(Packed):
     def __init__(self, q: QArray, remap: Any, dtype: torch.dtype) -> None:
         super().__init__(q, dtype)
-        if remap is not None:
-            remap = as_tensor(remap) if hasattr(remap, "dtype") else torch.tensor(remap)
-            integers = torch.int32 if remap.dtype == torch.int32 else torch.int64
-            remap = remap.to(self.data.device, integers).contiguous()
-        self.register_buffer("remap", remap)
+        self.register_buffer("remap", None if remap is None else as_tensor(remap))
         self.every_name = self.names if remap is None else (*self.names, "remap")
 
-    def _load_from_state_dict(self, *arguments: Any) -> None:
-        super()._load_from_state_dict(*arguments)
-        if len(self.names) > 1:  # of which a QArray may hold copies
-            _kept.clear()
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "remap" and (value is None) != (self.remap is None):
+            raise ValueError("a table cannot gain or lose its remap; build another Tables")
+        super().__setattr__(name, value)
 
 
 def _pool(
@@ -108,30 +105,40 @@ def _(
     return indices.new_empty(batch, sum(widths), dtype=torch.float32)
 
 
-_kept: dict[int, tuple[Any, list[int], verb.Tables]] = {}
-"""By the id of the first part, for as long as that lives: `_state`, its `watched`, the tables."""
+class _Kept(NamedTuple):
+    state: tuple[Any, ...]
+    composite: list[tuple[slice, str]]
+    """The parts and description of each table that has several."""
+    parts: list["weakref.ref[Tensor]"]
+    tables: verb.Tables
 
 
-def _state(parts: Sequence[Tensor], description: str, watched: list[int]) -> tuple[Any, ...]:
-    """Only for the parts at the positions `watched` does a write matter."""
-    return description, [*map(Tensor.data_ptr, parts)], [state_of(parts[i]) for i in watched]
+_kept: dict[int, _Kept] = {}
+"""By the id of the first part. An entry goes as soon as any part does, so ids tell parts apart."""
+
+
+def _state(
+    parts: Sequence[Tensor], description: str, composite: list[tuple[slice, str]]
+) -> tuple[Any, ...]:
+    """A QArray of several parts may hold copies, and `assembled` makes another after a write."""
+    qarrays = [assembled(parts[span], text) for span, text in composite]
+    return description, [*map(id, parts)], [*map(Tensor.data_ptr, parts)], qarrays
 
 
 def _assembled(parts: Sequence[Tensor], description: str) -> verb.Tables:
     """Each table's parts are followed by its map, if it has one."""
-    kept = _kept.get(id(parts[0]))
-    if kept and kept[0] == _state(parts, description, kept[1]):
-        return kept[2]
-    watched: list[int] = []
-    qarrays, maps, start = [], [], 0
+    kept = _kept.get(key := id(parts[0]))
+    if kept and kept.state == _state(parts, description, kept.composite):
+        return kept.tables
+    qarrays, maps, composite, start = [], [], [], 0
     for text, has_map in json.loads(description):
         end = start + 1 + len(fields_of(text)["arrays"])
         qarrays.append(assembled(parts[start:end], text))
         maps.append(parts[end] if has_map else None)
-        watched += range(start + 1, end)
+        if end > start + 1:
+            composite.append((slice(start, end), text))
         start = end + has_map
     tables = verb.Tables(qarrays, remap=maps)
-    if not kept:
-        weakref.finalize(parts[0], _kept.pop, id(parts[0]), None)
-    _kept[id(parts[0])] = _state(parts, description, watched), watched, tables
+    watchers = [weakref.ref(part, lambda _: _kept.pop(key, None)) for part in parts]
+    _kept[key] = _Kept(_state(parts, description, composite), composite, watchers, tables)
     return tables

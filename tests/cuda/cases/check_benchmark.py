@@ -20,9 +20,11 @@ def test_baselines_are_true_encoders(baseline, name, rng):
 
 
 def test_every_case_runs(monkeypatch):
-    monkeypatch.setattr(bench_cuda, "_seconds", functools.partial(bench_cuda._seconds, calls=1))
-    sizes = [(32, 256), (4, 256), (2, 1)]
+    monkeypatch.setattr(bench_cuda, "CALLS", 1)
+    monkeypatch.setattr(bench_cuda, "N_LAYERS", 1)
+    monkeypatch.setattr(bench_cuda, "seconds", functools.partial(bench_cuda.seconds, rounds=1))
+    sizes = [(32, 256), (4, 256), (2, 256), (8, 16), (1, 20, 32), (1, 2, 128), (2, 1)]
     for case, size in zip(bench_cuda.CASES, sizes, strict=True):
         results = list(case(size))
         assert results
-        assert all(result.ratios().keys() == result.targets.keys() for result in results)
+        assert all(result.ratios().keys() >= result.targets.keys() for result in results)

@@ -8,7 +8,8 @@ from floatx._ops.quantize.recipes import _RECIPES
 from floatx._registry.formats import REGISTRY
 from oracles.element import PLAIN
 
-ROWWISE = ["rowwise8", "rowwise4", "rowwise2"]
+ROWWISE = ["rowwise8", "rowwise4", "rowwise2", "fbgemm8", "fbgemm2"]
+DIRECT = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0"]
 EVERY_HALF = np.arange(2**16, dtype=np.uint16)
 
 
@@ -69,7 +70,7 @@ def test_given_scales(rng):
 @pytest.mark.parametrize("name", ["q6_k", "tcq2"])
 def test_from_another_format(name, rng):
     q = fx.quantize(rng.normal(size=(3, 256)).astype(np.float32), name)
-    for target in ("mxfp8", "rowwise4"):
+    for target in ("mxfp8", "rowwise4", "q8_0"):
         assert_same_qarray(fx.quantize(q.to("cuda"), target), fx.quantize(q, target))
 
 
@@ -79,7 +80,18 @@ def test_fused_rows(name, rng):
         compare(values((7, cols), rng), name)
 
 
-@pytest.mark.parametrize("name", [*ROWWISE, "mxfp4", "nvfp4"])
+@pytest.mark.parametrize("name", DIRECT)
+def test_gguf_blocks(name, rng):
+    compare(values((7, 1056), rng), name)
+    compare(rng.integers(-16, 17, (40, 32)).astype(ml_dtypes.bfloat16) / 2, name)  # with ties
+    x = values((7, 64), rng)
+    x[2, 40] = 7e4  # beyond float16, and yet within reach
+    compare(x, name)
+    x[4, [37, 50]] = -3e8
+    assert_same_error(fx.quantize, x, name)
+
+
+@pytest.mark.parametrize("name", [*ROWWISE[:3], "q5_1", "mxfp4", "nvfp4"])
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_values_that_are_not_finite(name, bad, rng):
     x = values((7, 96), rng)
@@ -97,10 +109,12 @@ def test_other_refusals():
     assert_same_error(fx.quantize, x, "int8", saturate=False)
     assert_same_error(fx.quantize, x, "int8", scale=np.array([1, 0], np.float32))
     with pytest.raises(TypeError, match="CPU only"):
-        fx.quantize(gpu(np.ones(32, np.float32)), "q8_0")
+        fx.quantize(gpu(np.ones(32, np.float32)), "iq4_nl")
+    with pytest.raises(TypeError, match="importance= on the CPU only"):
+        fx.quantize(gpu(np.ones(32, np.float32)), "q8_0", importance=np.ones(32))
 
 
-@pytest.mark.parametrize("name", ["float8_e4m3fn", "nvfp4", "rowwise8", "tcq3"])
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "nvfp4", "rowwise8", "q4_0", "tcq3"])
 def test_no_rows(name):
     x = np.empty((0, 128), np.float32)
     assert_same(fx.dequantize(fx.quantize(gpu(x), name)), x)

@@ -1,3 +1,4 @@
+import cupy
 import ml_dtypes
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from devices import IS_EMULATED, SOME_FORMATS, assert_same, builder, gpu, host
 import floatx as fx
 from floatx._ops.linear import product
 from floatx._registry.formats import REGISTRY
+from floatx.cuda.ops import linear as launcher
 from oracles import sample, whole_blocks
 from support import DATA
 
@@ -124,11 +126,37 @@ def test_repack(name, variant, rng):
 
 @pytest.mark.parametrize("name", SOME_FORMATS)
 def test_panels(name, monkeypatch, rng):
-    monkeypatch.setattr(product, "_PANEL_BYTES", 2048)
+    monkeypatch.setattr(product, "_GPU_PANEL_BYTES", 2048)
     q = weights(name, 256, rng)
     for dtype in (np.float32, ml_dtypes.bfloat16):
         x = rng.normal(size=(2, 20, 256)).astype(dtype)
         assert_product(fx.linear(gpu(x)[::-1], q.to("cuda")), x[::-1], q)
+
+
+@pytest.mark.parametrize("name", ["iq4_k", "float8_e4m3fn", "gptq", "awq"])
+def test_lanes_and_threads_that_take_several_rows(name, monkeypatch, rng):
+    monkeypatch.setattr(launcher, "_ENOUGH_WARPS", 1)
+    is_packed = name in ("gptq", "awq")
+    q = sample(name, 24, 1152, rng, group_size=32).build(tamed)[:19] if is_packed else weights(name, 1280, rng)
+    for n_rows, activations in ((1, "float32"), (5, "float32"), (11, "int8")):
+        x = exact_in_int8((n_rows, q.shape[1]), rng)
+        assert_product(fx.linear(gpu(x), q.to("cuda"), activations=activations), x, q)
+
+
+@pytest.mark.parametrize("name", ["q4_k", "tcq3", "gptq"])
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_batches_of_halves_meet_panels_of_halves(name, dtype, monkeypatch, rng):
+    monkeypatch.setattr(product, "_GPU_PANEL_BYTES", 1100)
+    q, x = weights(name, 256, rng), rng.normal(size=(2, 20, 256)).astype(dtype)
+    rounded = fx.QArray(fx.dequantize(q, dtype=dtype), np.dtype(dtype).name)
+    assert_product(fx.linear(gpu(x)[::-1], q.to("cuda"), activations="int8"), x[::-1], rounded)
+
+
+@pytest.mark.skipif(not IS_EMULATED, reason="only the emulator can pass for another card")
+def test_turing_multiplies_bfloat16_in_float32(monkeypatch, rng):
+    monkeypatch.setattr(cupy.cuda.state, "arch", 750)
+    q, x = weights("q4_k", 256, rng), rng.normal(size=(40, 256)).astype(ml_dtypes.bfloat16)
+    assert_product(fx.linear(gpu(x), q.to("cuda"), activations="int8"), x, q)
 
 
 def test_bias_and_narrow_output(rng):
@@ -153,6 +181,13 @@ def test_experts_and_topk(rng):
     np.testing.assert_allclose(actual.get(), fx.linear(x, stack, bias, experts=chosen), atol=1e-4)
     with pytest.raises(IndexError, match=r"experts\[0, 0\] is 3"):
         fx.linear(gpu(x), there, experts=gpu(chosen + 1))
+    unchecked = fx.linear(gpu(x), there, experts=gpu(chosen * 2 - 1), check=False)
+    assert np.isnan(unchecked.get()).all(axis=2).tolist() == [[True, True], [True, False]]
+    for n in (2, 40):  # a row of x for each, and enough to be brought together by expert
+        chosen, own = rng.integers(0, 3, (2, n)), rng.normal(size=(2, n, 64)).astype(np.float16)
+        actual = fx.linear(gpu(own), there[:, :9], gpu(bias)[:, :9], experts=gpu(chosen))
+        expected = fx.linear(own, stack[:, :9], bias[:, :9], experts=chosen)
+        np.testing.assert_allclose(actual.get(), expected, atol=1e-4)
 
     (scores, rows), expected = fx.topk(gpu(x), there[1], 7), fx.topk(x, stack[1], 7)
     np.testing.assert_allclose(scores.get(), expected[0], atol=1e-4)

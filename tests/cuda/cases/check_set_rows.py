@@ -12,6 +12,7 @@ CACHES = [
     ("tcq3", {}),
     ("tcq2", {}),
     ("rowwise4", {}),
+    ("q5_0", {}),
     ("mxfp4", {}),
     ("nvfp4", {}),
     ("float8_e4m3fn", {}),
@@ -105,3 +106,40 @@ def test_ctrl_c_leaves_the_old_rows_or_the_new():
             break
         assert np.asarray(q.to("cpu"))[0, 0] in (1, 48)
     assert line > 10
+
+
+@pytest.mark.parametrize("check", [True, False])
+@pytest.mark.parametrize(
+    ("leading", "shape"), [((2,), (300,)), ((), (2, 200)), ((1, 2), (3, 1, 4)), ((2, 2), (2, 3))]
+)
+def test_many_indices_and_those_that_broadcast(leading, shape, check, rng):
+    (q, on_gpu), indices = caches((*leading, 50, 32), "q4_0", {}), rng.integers(0, 50, shape, "u2")
+    x = rng.normal(size=fx.get_rows(q, indices).shape).astype(np.float32)
+    for rows in (x, fx.quantize(-x, "q4_0")):  # encoded in place, and copied
+        fx.set_rows(q, indices, rows)
+        there = rows.to("cuda") if isinstance(rows, fx.QArray) else gpu(rows)
+        fx.set_rows(on_gpu, gpu(indices), there, check=check)
+        assert_same_qarray(on_gpu, q)
+    assert_same(fx.get_rows(on_gpu, gpu(indices), check=check), fx.get_rows(q, indices))
+
+
+@each_cache
+def test_a_fault_anywhere_leaves_all_rows(name, options):
+    (q, on_gpu), x = caches((2, 4, 128), name, options), np.ones((2, 2, 128), np.float32)
+    with pytest.raises(IndexError, match=r"indices\[1, 0\] is 4"):
+        fx.set_rows(on_gpu, gpu(np.array([[0, 1], [4, 1]])), gpu(x))
+    if options or name != "float8_e4m3fn":  # a plain cast takes NaN
+        x[0, 0, 77] = np.nan
+        with pytest.raises(ValueError, match=r"x\[0, 0, 77\] is nan"):
+            fx.set_rows(on_gpu, [3, 3], gpu(x))
+    assert_same_qarray(on_gpu, q)
+
+
+def test_a_caches_own_scales_are_checked():
+    codes, x, indices = np.zeros((2, 32), np.uint8), np.ones((1, 32), np.float32), np.array([0])
+    assert_same_error(fx.set_rows, fx.QArray(codes, "float8_e4m3fn", scale=np.inf), indices, x)
+    scale = np.zeros((2, 2), ml_dtypes.float8_e4m3fn)
+    huge = fx.QArray(codes[:, :16], "nvfp4", scale=scale, global_scale=np.float32(2.0**120))
+    assert_same_error(fx.set_rows, huge, indices, x)
+    wide = np.float32([[3e38, -3e38] * 16])
+    assert_same_error(fx.set_rows, fx.zeros((2, 32), "uint8", block=32), indices, wide)

@@ -7,6 +7,7 @@ check_*.py so that pytest does not collect them unasked, and need no package but
 import os
 import zlib
 
+import cupy
 import numpy as np
 import pytest
 
@@ -15,6 +16,12 @@ def pytest_collection_modifyitems(items):
     """FLOATX_TEST_SHARD=2/8 keeps every eighth case, from number 2 on."""
     first, step = map(int, os.environ.get("FLOATX_TEST_SHARD", "0/1").split("/"))
     items[:] = items[first::step]
+
+
+@pytest.fixture(autouse=True)
+def finished_work():
+    yield
+    cupy.cuda.Device().synchronize()
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@
 
 /* Set before each launch. One build then serves for every case that NVRTC would compile apart. */
 extern "C" {
-[[gnu::visibility("default")]] int emulator_arch, emulator_constants[64];
+[[gnu::visibility("default")]] int emulator_arch, emulator_constants[96];
 }
 #define __CUDA_ARCH__ emulator_arch
 
@@ -82,14 +82,6 @@ inline unsigned __vadd4(unsigned a, unsigned b) {
     return result;
 }
 inline unsigned __vneg4(unsigned x) { return __vadd4(~x, 0x01010101); }
-inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
-    for (int i = 0; i < 32; i += 8) sum += (a >> i & 255) * (b >> i & 255);
-    return sum;
-}
-inline int __dp4a(int a, int b, int sum) {
-    for (int i = 0; i < 32; i += 8) sum += (signed char)(a >> i) * (signed char)(b >> i);
-    return sum;
-}
 
 #include "ptx.hpp"
 

@@ -20,6 +20,7 @@ inline float multiply(float a, float b) { return result(a * b); }
 inline float divide(float a, float b) { return result(a / b); }
 inline float fmadd(float a, float b, float c) { return result(__builtin_fmaf(a, b, c)); }
 inline float square_root(float x) { return result(__builtin_sqrtf(x)); }
+inline float log2(float x) { return result(__builtin_log2f(x)); }
 inline bool less(float a, float b) { return a < b; }
 
 inline uint32_t to_bits(float x) { return __float_as_uint(x); }
@@ -41,6 +42,15 @@ inline float from_f16(uint16_t bits) { return result(__builtin_bit_cast(half, bi
 inline uint16_t to_bf16(float x) {
     const uint32_t bits = __float_as_uint(x), rest = bits & 0xFFFF, kept = bits >> 16;
     return x != x ? 0x7FFF : kept + (rest > 0x8000 || (rest == 0x8000 && kept % 2));
+}
+
+inline uint32_t dot_of_bytes(uint32_t a, uint32_t b, uint32_t sum) {
+    for (int i = 0; i < 32; i += 8) sum += (a >> i & 255) * (b >> i & 255);
+    return sum;
+}
+inline int32_t dot_of_signed_bytes(uint32_t a, uint32_t b, int32_t sum) {
+    for (int i = 0; i < 32; i += 8) sum += (int8_t)(a >> i) * (int8_t)(b >> i);
+    return sum;
 }
 
 inline uint32_t to_f16_pair(float low, float high) {

@@ -8,7 +8,6 @@
 #include "k_quants.h"
 #include "levels.h"
 
-#ifndef FX_PACKED_IQ_TABLES /* CUDA's own, which look up several codes at once */
 FX_INLINE fx_unpacked iq2_levels(vf32 scale, vu32 quad, vu32 flag) {
     return lifted(signed_levels(scale, lookup_bytes(fx_iq2_levels, quad)),
                   number(flag * FX_IQ2_LIFT));
@@ -21,7 +20,6 @@ FX_INLINE fx_unpacked iq4_levels(vf32 scale, vu32 quad, vu32 flag) {
     return lifted(signed_levels(scale, lookup_bytes(fx_iq4_levels, quad)),
                   number(flag * FX_IQ4_LIFT));
 }
-#endif
 FX_INLINE fx_unpacked iq5_levels(vf32 scale, vu32 quad, vu32 flag) {
     return lifted(signed_levels(scale, lookup_bytes_32(fx_iq5_levels, quad)),
                   number(flag * FX_IQ5_LIFT));

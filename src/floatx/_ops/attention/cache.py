@@ -1,29 +1,46 @@
 """The public face of a `History`: it checks arguments, and moves on only once a step is whole."""
 
+import functools
 import operator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from floatx import _cpu
 from floatx._base.arrays import Array, Shape, native
-from floatx._interop.arrays import as_array, contiguous_floats, empty_model, like
+from floatx._base.backend import Fault
+from floatx._interop.arrays import as_array, contiguous_floats, cuda, empty_model, like, on_host
+from floatx._interop.devices import beside, moved, namespace_of
 from floatx._interop.runtime import thread_count
 from floatx._ops.linear.product import widened
 from floatx._qarray.indices import as_integers, check_range
-from floatx._qarray.qarray import as_floats, model_of
+from floatx._qarray.qarray import Verb, as_floats, model_of, on_device_of, running_with
 from floatx._qarray.storage import check_shape
+from floatx._qarray.values import floats
 
-from .history import PAGE, History, Policy
+from .history import History, Policy, page_tiles
 from .tiles import check_format
-from .verb import attend, check_query, check_scoring, finish, require_host
+from .verb import attend, check_query, check_scoring, finish
 
 SINKS = 4
 _HEAD_STEP = 32
+_APPEND_STEP = 1024  # tokens, which bounds the memory that packing takes
+
+
+def _on_own_device(method: Verb) -> Verb:
+    @functools.wraps(method)
+    def run(self: "KVCache", *args: Any, **kwargs: Any) -> Any:
+        exact = self._history.exact
+        if type(exact) is np.ndarray:
+            return method(self, *args, **kwargs)
+        with running_with(exact, self._model, *args, *kwargs.values()):
+            return method(self, *args, **kwargs)
+
+    return cast(Verb, run)
 
 
 class KVCache:
-    """One layer's keys and values, packed, on the CPU. It grows as needed.
+    """One layer's keys and values, packed. It grows as needed.
 
     The first and the most recent tokens stay exact, in the dtype in which they came. The rest are
     packed in tiles of 128 tokens, each less its own mean.
@@ -36,12 +53,13 @@ class KVCache:
         sinks: How many of the first tokens stay exact.
         recent: How many of the last tokens do, at the least.
         window: A query sees only this many tokens, its own included. Older ones are freed.
-        like: An array. With a PyTorch tensor, results are tensors.
+        like: An array. The cache lives on its device, and gives results of its kind.
     """
 
     __module__ = "floatx"
     __slots__ = ("_history", "_model")
 
+    @on_device_of("like")
     def __init__(
         self,
         leading_shape: Any,
@@ -59,17 +77,19 @@ class KVCache:
             raise ValueError(f"leading_shape must be (..., kv_heads) with no 0, not {leading}")
         if _count(head_size, "head_size", 1) % _HEAD_STEP:
             raise ValueError(f"head_size must be a multiple of {_HEAD_STEP}, not {head_size}")
-        if like is not None:
-            require_host(as_array(like, "like"), "like")
-        of_keys = check_format(format, "format")
-        of_values = of_keys if value_format is None else check_format(value_format, "value_format")
+        xp = np if like is None else namespace_of(as_array(like, "like"))
+        of_keys = of_values = check_format(format, "format", xp is np)
+        if value_format is not None:
+            of_values = check_format(value_format, "value_format", xp is np)
+        window = None if window is None else _count(window, "window", 1)
         policy = Policy(
             (of_keys, of_values),
             _count(sinks, "sinks"),
             _count(recent, "recent"),
-            None if window is None else _count(window, "window", 1),
+            window,
+            page_tiles(xp is np, window),
         )
-        self._history = History(policy, np.empty((2, *leading, 0, head_size), np.float32))
+        self._history = History(policy, xp.empty((2, *leading, 0, head_size), np.float32))
         self._model = empty_model(like)
 
     def __len__(self) -> int:
@@ -87,19 +107,30 @@ class KVCache:
         """All the memory of the keys and values: codes, scales, means and exact tokens."""
         return self._history.nbytes
 
-    def append(self, keys: Any, values: Any, *, threads: int | None = None) -> None:
+    @_on_own_device
+    def append(
+        self, keys: Any, values: Any, *, threads: int | None = None, check: bool = True
+    ) -> None:
         """Adds finite floats of shape `[..., kv_heads, n, head_size]`.
 
         The contents do not depend on how the tokens are shared among calls. After an error or
-        Ctrl-C, the cache has none of them.
+        Ctrl-C, the cache has none of them. `check=False` skips the test that they are finite
+        on a GPU, where it would synchronise.
         """
         history, threads = self._history.within_window(), thread_count(threads)
         k, v, length = contiguous_floats(keys), contiguous_floats(values), history.length
-        if k and v and (n := _cpu.put_tokens(history.exact, history.slot(length), k, v)):
+        is_here = type(history.exact) is np.ndarray
+        if (
+            is_here
+            and k
+            and v
+            and (n := _cpu.put_tokens(history.exact, history.slot(length), k, v))
+        ):
             self._history = history.settled(length + n, threads)
         else:
-            self._history = _appended(history, keys, values, threads)
+            self._history = _appended(history, keys, values, threads, check)
 
+    @_on_own_device
     def attend(
         self,
         query: Any,
@@ -116,7 +147,7 @@ class KVCache:
         """`attention` on the cache's keys and values. `mask` covers all `len(self)` tokens."""
         history, shape = self._history, self.shape
         queries, scoring = (
-            check_query(query, shape),
+            check_query(query, history.exact, shape),
             check_scoring(causal, scale, softcap, shape[-1]),
         )
         if causal and not history.holds_window_of(history.length - queries.shape[-2] + 1):
@@ -128,11 +159,13 @@ class KVCache:
         model = model_of(query)
         return finish(output, lse if return_lse else None, self._model if model is None else model)
 
+    @_on_own_device
     def dequantize(self) -> tuple[Any, Any]:
         """The keys and values that `attend` sees, as float32: all, or the last `window`."""
         history = self._history
         return like(self._model, history.decoded(0)), like(self._model, history.decoded(1))
 
+    @_on_own_device
     def crop(self, n: int) -> None:
         """Keeps the first `n` tokens.
 
@@ -147,6 +180,7 @@ class KVCache:
                 raise ValueError(f"n is {n}, and tokens that it would see have left the window")
             self._history = history.cropped(n)
 
+    @_on_own_device
     def select(self, indices: Any) -> None:
         """Keeps those entries of the first axis, in that order. They may repeat."""
         history = self._history
@@ -156,6 +190,7 @@ class KVCache:
         check_range(chosen, history.exact.shape[1], things="entries")
         self._history = history.selected(chosen.astype(np.intp))
 
+    @_on_own_device
     def __copy__(self) -> "KVCache":
         """It shares the packed tiles, which never change."""
         other = object.__new__(type(self))
@@ -168,27 +203,38 @@ class KVCache:
         return f"KVCache({keys!r}, {values!r}, shape={self.shape}, nbytes={self.nbytes})"
 
 
-def _appended(history: History, keys: Any, values: Any, threads: int) -> History:
-    """All that the short cut leaves, the errors included."""
-    held = history.exact.shape[1:]
+def _appended(history: History, keys: Any, values: Any, threads: int, check: bool) -> History:
+    """All that the CPU's short cut leaves, the errors included."""
+    held = history.exact
     k, v = _tokens(keys, "keys", held, threads), _tokens(values, "values", held, threads)
     if k.shape != v.shape:
         raise ValueError(f"values has shape {v.shape}, but keys has {k.shape}")
     dtype = k.dtype if k.dtype == v.dtype else np.dtype(np.float32)
-    for first in range(0, k.shape[-2], PAGE):
-        n = min(k.shape[-2] - first, PAGE)
+    for first in range(0, k.shape[-2], _APPEND_STEP):
+        n = min(k.shape[-2] - first, _APPEND_STEP)
         history = history.with_room(n, dtype)
         slot = history.slot(history.length)
         room = history.exact[..., slot : slot + n, :]
-        room[0], room[1] = k[..., first : first + n, :], v[..., first : first + n, :]
-        if not np.isfinite(room).all():
-            raise _refusal(room, first)
+        if not _put(k[..., first : first + n, :], v[..., first : first + n, :], room, check):
+            raise _refusal(moved(room, "cpu"), first)
         history = history.settled(history.length + n, threads)
     return history
 
 
-def _tokens(given: Any, name: str, held: Shape, threads: int) -> Array:
-    array = require_host(as_floats(given, name), name)
+def _put(keys: Array, values: Array, room: Array, check: bool) -> bool:
+    """Whether they are finite."""
+    if on_host(room):
+        room[0], room[1] = keys, values
+        return bool(np.isfinite(room).all())
+    try:
+        cuda().put_tokens(floats(keys).handle(), floats(values).handle(), room, check)
+    except Fault:
+        return False
+    return True
+
+
+def _tokens(given: Any, name: str, exact: Array, threads: int) -> Array:
+    array, held = beside(exact, as_floats(given, name), name), exact.shape[1:]
     if array.shape[:-2] != held[:-2] or array.shape[-1] != held[-1]:
         needed = ", ".join(map(str, (*held[:-2], "n", held[-1])))
         raise ValueError(f"{name} has shape {array.shape}, but the cache takes [{needed}]")

@@ -13,19 +13,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from floatx import _cpu
 from floatx._base.arrays import Array
 from floatx._base.backend import Context, Segment
 from floatx._base.dtypes import dtype_name
+from floatx._interop.arrays import contiguous
+from floatx._interop.devices import backend_of, gather, namespace_of
+from floatx._ops.casts import cast
 from floatx._qarray.values import floats
 from floatx._registry.formats import Traits
 
 from .tiles import TILE, Tiles, pack
 
-_PAGE_TILES = 8
-PAGE = _PAGE_TILES * TILE
+_PAGE_TILES, _GPU_PAGE_TILES = 8, 512
 _ROOM_STEP = 32  # tokens
 _GREATEST_BFLOAT16 = 255 * 2.0**120
+
+
+def page_tiles(is_on_host: bool, window: int | None) -> int:
+    """A page is copied as it grows, and freed whole. On a GPU each also costs launches."""
+    if is_on_host:
+        return _PAGE_TILES
+    return min(max(-(-(window or 2**62) // TILE), _PAGE_TILES), _GPU_PAGE_TILES)
 
 
 class Policy(NamedTuple):
@@ -34,6 +42,7 @@ class Policy(NamedTuple):
     sinks: int
     recent: int
     window: int | None
+    page_tiles: int
 
     def tiles_before(self, position: int) -> int:
         return max(position - self.sinks, 0) // TILE
@@ -65,18 +74,19 @@ class History(NamedTuple):
 
     def holds_window_of(self, n_tokens: int) -> bool:
         """Whether a query that ends a context of so many tokens finds all that it sees."""
-        first = self.policy.start_of(self.first_page * _PAGE_TILES)
+        first = self.policy.start_of(self.first_page * self.policy.page_tiles)
         return not self.first_page or n_tokens - (self.policy.window or 0) >= first
 
     # ---- Reading ----
 
     def context(self) -> Context:
         policy, format = self.policy, dtype_name(self.exact.dtype)
-        keys, values = _cpu.matrix(self.exact[0], format), _cpu.matrix(self.exact[1], format)
+        matrix = backend_of(self.exact).matrix
+        keys, values = matrix(self.exact[0], format), matrix(self.exact[1], format)
         tail = policy.start_of(self.n_tiles) if self.n_tiles else 0
         segments = [Segment(keys, values, 0, policy.sinks)] if self.n_tiles else []
         for number, (k, v) in enumerate(self.pages, self.first_page):
-            position, n = policy.start_of(number * _PAGE_TILES), k.n_tiles * TILE
+            position, n = policy.start_of(number * policy.page_tiles), k.n_tiles * TILE
             segments.append(Segment(k.handle(), v.handle(), position, n, 0, k.centres, v.centres))
         segments.append(Segment(keys, values, tail, self.length - tail, self.slot(tail)))
         _, *leading, _, size = self.exact.shape
@@ -91,7 +101,7 @@ class History(NamedTuple):
             *(page[side].decoded() for page in self.pages),
             exact[..., self.slot(self.policy.start_of(self.n_tiles)) :, :],
         ]
-        return np.concatenate(parts, axis=-2)[..., -(self.policy.window or 0) :, :]
+        return namespace_of(exact).concatenate(parts, axis=-2)[..., -(self.policy.window or 0) :, :]
 
     # ---- Growing ----
 
@@ -124,13 +134,13 @@ class History(NamedTuple):
         if policy.window is None:
             return self
         seen = policy.tiles_before(self.length - policy.window - policy.recent)
-        n_gone = max(min(seen, self.tail_tile) // _PAGE_TILES - self.first_page, 0)
+        n_gone = max(min(seen, self.tail_tile) // self.policy.page_tiles - self.first_page, 0)
         return self._replace(pages=self.pages[n_gone:], first_page=self.first_page + n_gone)
 
     def with_more_tiles(self, n_tiles: int, threads: int) -> "History":
         """Up to so many in all, or to the end of a page."""
-        policy, pages, n_open = self.policy, self.pages, self.n_tiles % _PAGE_TILES
-        n_tiles = min(n_tiles, self.n_tiles - n_open + _PAGE_TILES)
+        policy, pages, n_open = self.policy, self.pages, self.n_tiles % self.policy.page_tiles
+        n_tiles = min(n_tiles, self.n_tiles - n_open + self.policy.page_tiles)
         begin, end = (self.slot(policy.start_of(tile)) for tile in (self.n_tiles, n_tiles))
         sides = zip(self.exact[..., begin:end, :], policy.formats, strict=True)
         keys, values = (pack(tokens, format, threads) for tokens, format in sides)
@@ -145,8 +155,16 @@ class History(NamedTuple):
 
     def with_exact(self, parts: list[Array], n_more: int, dtype: np.dtype[np.generic]) -> "History":
         used, (*leading, _, size) = sum(part.shape[-2] for part in parts), self.exact.shape
-        exact = np.empty((*leading, -(-(used + n_more) // _ROOM_STEP) * _ROOM_STEP, size), dtype)
-        np.concatenate(parts, axis=-2, out=exact[..., :used, :], casting="unsafe")
+        xp, room, first = (
+            namespace_of(self.exact),
+            -(-(used + n_more) // _ROOM_STEP) * _ROOM_STEP,
+            0,
+        )
+        exact = xp.empty((*leading, room, size), dtype)
+        for part in parts:
+            slots = exact[..., first : (first := first + part.shape[-2]), :]
+            if part.size:
+                xp.copyto(slots, part if part.dtype == dtype else cast(part, dtype))
         return self._replace(exact=exact)
 
     # ---- Cutting ----
@@ -159,7 +177,9 @@ class History(NamedTuple):
         else:
             tail = self._unpacked(tail_tile, length - policy.start_of(tail_tile))
         n_tiles = max(min(policy.tiles_before(length - policy.recent), self.n_tiles), tail_tile)
-        n_whole, n_open = divmod(n_tiles - self.first_page * _PAGE_TILES, _PAGE_TILES)
+        n_whole, n_open = divmod(
+            n_tiles - self.first_page * self.policy.page_tiles, self.policy.page_tiles
+        )
         pages = self.pages[:n_whole]
         if n_open:
             keys, values = page = self.pages[n_whole]
@@ -170,12 +190,16 @@ class History(NamedTuple):
 
     def _unpacked(self, tile: int, n: int) -> Array:
         """The first n tokens of a tile, kept from overflowing the dtype of the exact ones."""
-        number, tile = divmod(tile, _PAGE_TILES)
+        number, tile = divmod(tile, self.policy.page_tiles)
         page = self.pages[number - self.first_page]
-        tokens = np.stack([tiles.sliced(tile, tile + 1).decoded() for tiles in page])
+        tokens = namespace_of(self.exact).concatenate(
+            [tiles.sliced(tile, tile + 1).decoded()[None] for tiles in page], axis=0
+        )
         most = 65504 if self.exact.dtype == np.float16 else _GREATEST_BFLOAT16
         return tokens[..., : max(n, 0), :].clip(-most, most)
 
     def selected(self, indices: Array) -> "History":
         pages = tuple((k.selected(indices), v.selected(indices)) for k, v in self.pages)
-        return self._replace(exact=self.exact.take(indices, axis=1), pages=pages)
+        return self._replace(
+            exact=contiguous(gather(self.exact, (slice(None), indices))), pages=pages
+        )

@@ -14,6 +14,8 @@ from floatx import _cpu
 from floatx._base.arrays import Array
 from floatx._base.backend import Handle
 from floatx._base.dtypes import OUTPUTS
+from floatx._interop.arrays import contiguous, cuda, on_host
+from floatx._interop.devices import gather, namespace_of
 from floatx._ops.quantize.verb import encode
 from floatx._ops.set_rows.rows import row_arrays
 from floatx._qarray.codebook import codebook_for
@@ -51,24 +53,26 @@ class Tiles(NamedTuple):
         *leading, n_tiles, width = self.centres.shape
         centres = self.centres.astype(np.float32)[..., None, :]
         tiles = values_of(self.packed).decoded().reshape(*leading, n_tiles, TILE, width - 1)
-        with np.errstate(over="ignore"):
-            tiles = np.ldexp(tiles + centres[..., :-1], centres[..., -1:].astype(np.int32))
+        factors = (centres[..., -1:].astype(np.int32) + 127 << 23).view(np.float32)
+        with np.errstate(over="ignore", under="ignore"):
+            tiles = (tiles + centres[..., :-1]) * factors
         return tiles.reshape(*leading, n_tiles * TILE, width - 1)
 
     def followed_by(self, later: "Tiles") -> "Tiles":
-        return self._mapped(lambda *arrays: np.concatenate(arrays, axis=-2), later)
+        concatenate = namespace_of(self.centres).concatenate
+        return self._mapped(lambda *arrays: concatenate(arrays, axis=-2), later)
 
     def sliced(self, begin: int, end: int) -> "Tiles":
         """A copy of those tiles."""
 
         def cut(array: Array) -> Array:
             rows = array.shape[-2] // self.n_tiles
-            return array[..., begin * rows : end * rows, :].copy()
+            return namespace_of(array).copy(array[..., begin * rows : end * rows, :])
 
         return self._mapped(cut)
 
     def selected(self, indices: Array) -> "Tiles":
-        return self._mapped(lambda array: array.take(indices, axis=0))
+        return self._mapped(lambda array: contiguous(gather(array, (indices,))))
 
     def _mapped(self, change: Callable[..., Array], *others: "Tiles") -> "Tiles":
         """With `change` applied to each array that grows with the tokens, and to the others'."""
@@ -80,10 +84,12 @@ class Tiles(NamedTuple):
         return Tiles(wrap(packed), change(self.centres, *(tiles.centres for tiles in others)))
 
 
-def check_format(format: Any, name: str) -> Traits:
+def check_format(format: Any, name: str, is_on_host: bool) -> Traits:
     found = find_format(format)
     if not (found.encodes_rows or found.name in OUTPUTS) or found.name == "float8_e8m0fnu":
         raise ValueError(f"{name} is {found.name}, in which floatx cannot encode a cache")
+    if not (is_on_host or found.name in OUTPUTS or "cuda" in found.encodes_on):
+        raise TypeError(f"{name} is {found.name}, which floatx encodes on the CPU only")
     if found.has_codebook:
         codebook_for(found, None)
     return found
@@ -92,18 +98,27 @@ def check_format(format: Any, name: str) -> Traits:
 def pack(tokens: Array, format: Traits, threads: int) -> Tiles:
     """Of finite floats `[..., tokens, head_size]`, in whole tiles."""
     *leading, n_tokens, size = tokens.shape
-    tiles = floats(tokens).decoded(threads).reshape(*leading, n_tokens // TILE, TILE, size)
+    shape = (*leading, n_tokens // TILE, TILE, size)
+    if on_host(tokens):
+        centres = _centre(tiles := floats(tokens).decoded(threads).reshape(shape))
+    else:
+        xp = namespace_of(tokens)
+        tiles, centres = xp.empty(shape, np.float32), xp.empty((*shape[:-2], size + 1), np.float16)
+        cuda().centre_tiles(floats(tokens).handle(), _PEAK_BITS, _LEAST_EXPONENT, tiles, centres)
+    cols = math.lcm(size, format.block_values)
+    rows = floats(tiles.reshape(*leading, n_tokens * size // cols, cols))
+    return Tiles(wrap(_encoded(rows, format, threads)), centres)
+
+
+def _centre(tiles: Array) -> Array:
+    """In place. It returns `Tiles.centres`."""
     peaks = np.maximum(tiles.max(axis=(-2, -1)), -tiles.min(axis=(-2, -1)))[..., None]
     exponents = np.maximum(np.frexp(peaks)[1] - _PEAK_BITS, _LEAST_EXPONENT)
     with np.errstate(under="ignore"):
         tiles *= np.ldexp(np.float32(1), -exponents)[..., None]
         means = tiles.mean(axis=-2).astype(np.float16)
     tiles -= means.astype(np.float32)[..., None, :]
-
-    cols = math.lcm(size, format.block_values)
-    rows = floats(tiles.reshape(*leading, n_tokens * size // cols, cols))
-    centres = np.concatenate([means, exponents.astype(np.float16)], axis=-1)
-    return Tiles(wrap(_encoded(rows, format, threads)), centres)
+    return np.concatenate([means, exponents.astype(np.float16)], axis=-1)
 
 
 def _encoded(rows: Values, format: Traits, threads: int) -> Values:
@@ -115,4 +130,4 @@ def _encoded(rows: Values, format: Traits, threads: int) -> Values:
         options["block"] = -1
     if format.name == "nvfp4":
         options["global_scale"] = 1.0
-    return encode(rows, format, threads, True, options)
+    return encode(rows, format, threads, False, options)

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from floatx import _cpu
 from floatx._base.arrays import Array, Shape
 from floatx._base.backend import Context, Handle, Scoring, Segment
 from floatx._base.dtypes import OUTPUTS, dtype_name
-from floatx._interop.arrays import as_array, contiguous, like, on_host
+from floatx._interop.arrays import as_array, contiguous, is_aligned, like, on_host
+from floatx._interop.devices import backend_of, beside, namespace_of
 from floatx._interop.output import Output
 from floatx._interop.runtime import thread_count
 from floatx._ops.linear.product import widened
-from floatx._qarray.qarray import as_floats, as_values, model_of
+from floatx._qarray.qarray import as_floats, as_values, model_of, on_device_of
 from floatx._qarray.storage import readable
 from floatx._qarray.values import Values, decode_floats
 from floatx._registry.formats import REGISTRY
@@ -22,6 +22,7 @@ from floatx._registry.formats import REGISTRY
 _FLOAT32_RANGE = (2.0**-126, 2.0**127)
 
 
+@on_device_of("keys")
 def attention(
     query: Any,
     keys: Any,
@@ -37,7 +38,7 @@ def attention(
     threads: int | None = None,
 ) -> Any:
     """Computes `softmax(scale * query @ keys.T) @ values` without holding the scores or decoding
-    the keys and values, on the CPU.
+    the keys and values.
 
     Sums are kept in float32, and do not depend on `threads`. A query that sees no token gives
     zeros.
@@ -58,13 +59,12 @@ def attention(
         threads: The most threads to use; by default `cpu_info().threads`.
     """
     k, v = as_values(keys, "keys"), as_values(values, "values")
-    require_host(k.data, "keys")
-    require_host(v.data, "values")
+    beside(k.data, v.data, "values")
     if len(k.shape) < 3 or not k.shape[-1]:
         raise ValueError(f"keys has shape {k.shape}, not [..., kv_heads, tokens, d] with d above 0")
     if v.shape[:-1] != k.shape[:-1] or not v.shape[-1]:
         raise ValueError(f"values has shape {v.shape}, which does not go with keys of {k.shape}")
-    queries, n_tokens = check_query(query, k.shape), k.shape[-2]
+    queries, n_tokens = check_query(query, k.data, k.shape), k.shape[-2]
     segments = [Segment(k.handle(), v.handle(), 0, n_tokens)] if math.prod(k.shape) else []
     context = Context(segments, math.prod(k.shape[:-2]), n_tokens, v.shape[-1], n_tokens)
     scoring = check_scoring(causal, scale, softcap, k.shape[-1])
@@ -73,14 +73,8 @@ def attention(
     return finish(output, lse if return_lse else None, model_of(query))
 
 
-def require_host(array: Array, name: str) -> Array:
-    if not on_host(array):
-        raise TypeError(f"{name} is on a GPU, and floatx attends on the CPU only")
-    return array
-
-
-def check_query(query: Any, key_shape: Shape) -> Array:
-    array = require_host(as_floats(query, "query"), "query")
+def check_query(query: Any, data: Array, key_shape: Shape) -> Array:
+    array = beside(data, as_floats(query, "query"), "query")
     *batch, kv_heads, _, size = key_shape
     shape = array.shape
     if len(shape) != len(key_shape) or (*shape[:-3], shape[-1]) != (*batch, size):
@@ -121,15 +115,17 @@ def attend(
     rows, threads = queries.shape[:-1], thread_count(threads)
     hiding = None
     if mask is not None:
-        mask = require_host(as_array(mask, "mask"), "mask")
+        mask = beside(queries, as_array(mask, "mask"), "mask", mask)
         hiding, inputs = _mask_handle(mask, (*rows, context.n_tokens)), [*inputs, mask]
     output = Output(out, (*rows, context.value_size), dtype, [queries, *inputs])
-    sums, lse = output.array, np.empty(rows, np.float32)
+    sums, lse = output.array, namespace_of(queries).empty(rows, np.float32)
     if not lse.size:
         return output, lse
-    if output.dtype != "float32" or not sums.flags.aligned:
-        sums = np.empty(sums.shape, np.float32)
-    _cpu.attend(contiguous(widened(queries, threads)), context, hiding, scoring, sums, lse, threads)
+    if on_host(queries):
+        queries = widened(queries, threads)
+        if output.dtype != "float32" or not sums.flags.aligned:
+            sums = np.empty(sums.shape, np.float32)
+    backend_of(queries).attend(contiguous(queries), context, hiding, scoring, sums, lse, threads)
     return output if sums is output.array else decode_floats(sums, output, threads), lse
 
 
@@ -145,7 +141,8 @@ def _mask_handle(mask: Array, shape: Shape) -> Handle:
     sizes = zip(mask.shape[::-1], shape[::-1], strict=False)
     if mask.ndim > len(shape) or any(size not in (1, needed) for size, needed in sizes):
         raise ValueError(f"mask has shape {mask.shape}, which does not broadcast to {shape}")
-    mask = np.atleast_1d(mask)
+    mask = mask if mask.ndim else mask[None]
     mask = readable(mask[tuple(slice(None if step else 1) for step in mask.strides)])
-    mask = np.broadcast_to(mask, (*shape[:-1], mask.shape[-1]))
+    mask = mask if on_host(mask) or is_aligned(mask) else contiguous(mask)
+    mask = namespace_of(mask).broadcast_to(mask, (*shape[:-1], mask.shape[-1]))
     return Values(mask, REGISTRY[format], mask.shape).handle()

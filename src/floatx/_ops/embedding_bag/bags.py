@@ -15,8 +15,6 @@ from floatx._qarray.indices import as_integers
 from floatx._qarray.qarray import as_values
 from floatx._qarray.values import Values
 
-_KERNEL_DTYPES = (np.dtype(np.int64), np.dtype(np.int32))
-
 
 def as_table(table: Any, name: str) -> Values:
     try:
@@ -26,13 +24,6 @@ def as_table(table: Any, name: str) -> Values:
     if len(q.shape) != 2:
         raise ValueError(f"{name} must be a matrix, not of shape {q.shape}")
     return q
-
-
-def kernel_integers(array: Array) -> Array:
-    """A uint64 that is too large becomes negative, and so stays out of range."""
-    if array.dtype in _KERNEL_DTYPES and array.flags.c_contiguous:
-        return array
-    return array.astype(np.int64, order="C")
 
 
 def as_offsets(indices: Array, offsets: Any, lengths: Any, has_last: bool) -> tuple[Array, int]:

@@ -8,16 +8,16 @@ import numpy as np
 from floatx._base.arrays import Array
 from floatx._base.backend import Bags, Fault, Handle
 from floatx._base.dtypes import dtype_name
-from floatx._interop.arrays import as_array, is_torch
+from floatx._interop.arrays import address_of, as_array, is_torch
 from floatx._interop.devices import backend_of, beside
 from floatx._interop.loans import Loans, borrow, joined
 from floatx._interop.output import float32_output
 from floatx._interop.runtime import thread_count
-from floatx._qarray.indices import as_integers
+from floatx._qarray.indices import as_integers, kernel_integers
 from floatx._qarray.qarray import QArray, on_device_of, values_of
 from floatx._qarray.values import Values
 
-from .bags import as_table, check_mode, check_offsets, check_weights, kernel_integers
+from .bags import as_table, check_mode, check_offsets, check_weights
 
 
 class Tables:
@@ -39,8 +39,8 @@ class Tables:
         maps: list[Any] = [None] * len(self) if remap is None else _listed(remap, "remap")
         if len(maps) != len(self):
             raise ValueError(f"remap has {len(maps)} entries, but there are {len(self)} tables")
-        self._remap = tuple(x.detach() if is_torch(x) else x for x in maps)
-        self._checked = _check(self._tables[0], self._tables, self._remap)
+        self._checked = _check(self._tables[0], self._tables, maps)
+        self._remap = tuple(map(_kept_map, maps, self._checked.remap))
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -97,6 +97,7 @@ class _Checked(NamedTuple):
 
 @on_device_of("first")
 def _check(first: QArray, qarrays: Sequence[QArray], maps: Sequence[Any]) -> _Checked:
+    """`first`, the first table, only tells the device. Likewise below."""
     tables = tuple(map(values_of, qarrays))
     data = tables[0].data
     for t, q in enumerate(tables):
@@ -111,7 +112,9 @@ def _check(first: QArray, qarrays: Sequence[QArray], maps: Sequence[Any]) -> _Ch
     model = next((q.model for q in tables if q.model is not None), None)
     return _Checked(
         backend_of(data).Tables(tuple(q.handle() for q in tables), remap),
-        *(tables, remap, arrays),
+        tables,
+        remap,
+        arrays,
         joined([borrow(*maps), *(q.loans for q in tables)], model),
         sum(q.shape[1] for q in tables),
         model,
@@ -174,29 +177,38 @@ def _check_indices(checked: _Checked, t: int, indices: Array, bounds: Array) -> 
             f"indices[{i}] is {int(indices[i])}, out of range for the {limit} {things}; "
             f"it is in that table's bag {int((bounds <= i).sum()) - 1}"
         )
-    if remap is not None:
-        _check_entries(remap, n_rows, t)
+    if remap is not None and own.size:
+        rows = remap.take(own)
+        if (wrong := (rows < -1) | (rows >= n_rows)).any():
+            i = int(wrong.argmax())
+            raise IndexError(
+                f"{_bad_entry(remap, int(own[i]), n_rows, t)}; indices[{start + i}] names it"
+            )
 
 
 def _as_map(value: Any, table: Values, t: int) -> Array:
     remap = as_integers(table.data, value, f"remap[{t}]")
     if remap.ndim != 1:
         raise ValueError(f"remap[{t}] must be 1-D, not of shape {remap.shape}")
-    _check_entries(remap, table.shape[0], t)
+    n_rows = table.shape[0]
+    if remap.size and (int(remap.min()) < -1 or int(remap.max()) >= n_rows):
+        first = int(((remap < -1) | (remap >= n_rows)).argmax())
+        raise IndexError(f"{_bad_entry(remap, first, n_rows, t)}; -1 marks a pruned row")
     return kernel_integers(remap)[...]  # a view, whose shape its owner cannot change
 
 
-def _check_entries(remap: Array, n_rows: int, t: int) -> None:
-    if remap.size and (int(remap.min()) < -1 or int(remap.max()) >= n_rows):
-        i = int(((remap < -1) | (remap >= n_rows)).argmax())
-        raise IndexError(
-            f"remap[{t}][{i}] is {int(remap[i])}, out of range for the {n_rows} rows of table {t}; "
-            "-1 marks a pruned row"
-        )
+def _kept_map(given: Any, checked: Array | None) -> Any:
+    """A tensor that is shared, which may move, or else the array that kernels read."""
+    is_shared = is_torch(given) and checked is not None and given.data_ptr() == address_of(checked)
+    return given.detach() if is_shared else checked
+
+
+def _bad_entry(remap: Array, i: int, n_rows: int, t: int) -> str:
+    return f"remap[{t}][{i}] is {int(remap[i])}, out of range for the {n_rows} rows of table {t}"
 
 
 def _listed(value: Any, name: str) -> list[Any]:
-    """A QArray or an array would be taken apart by rows."""
+    """It refuses a QArray or an array, which `list` would take apart by rows."""
     if hasattr(value, "shape") or hasattr(value, "keys") or not hasattr(value, "__iter__"):
         raise TypeError(
             f"{name} must be a list with an entry for each table, not {type(value).__name__}"
@@ -205,7 +217,7 @@ def _listed(value: Any, name: str) -> list[Any]:
 
 
 def _as_qarray(table: Any, t: int) -> QArray:
-    """Which follows a tensor's memory when that moves."""
+    """A float table becomes one too, as a QArray follows a tensor's memory when that moves."""
     as_table(table, f"tables[{t}]")
     if isinstance(table, QArray):
         return table

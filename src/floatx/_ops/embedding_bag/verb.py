@@ -8,7 +8,7 @@ from floatx._base.backend import Bags, Fault
 from floatx._interop.devices import backend_of
 from floatx._interop.output import float32_output
 from floatx._interop.runtime import thread_count
-from floatx._qarray.indices import as_integers, check_range
+from floatx._qarray.indices import as_integers, check_range, kernel_integers
 from floatx._qarray.qarray import on_device_of
 from floatx._qarray.values import Values
 
@@ -20,7 +20,6 @@ from .bags import (
     check_offsets,
     check_padding,
     check_weights,
-    kernel_integers,
 )
 
 
@@ -60,10 +59,8 @@ def embedding_bag(
     data, (n_rows, cols), threads = q.data, q.shape, thread_count(threads)
     indices = as_integers(data, indices, "indices")
     offsets, n_bags = as_offsets(indices, offsets, lengths, include_last_offset)
-    weights, padding = (
-        check_weights(indices, weights, check_mode(mode)),
-        check_padding(padding_idx, n_rows),
-    )
+    weights = check_weights(indices, weights, check_mode(mode))
+    padding = check_padding(padding_idx, n_rows)
     bags = Bags(kernel_integers(indices), kernel_integers(offsets), weights, padding, mode)
     inputs = [data] if out is None else [*q.arrays(), *bags.arrays()]
     output, backend = float32_output(out, (n_bags, cols), inputs), backend_of(data)

@@ -7,8 +7,9 @@ import numpy as np
 
 from floatx._base.arrays import Array
 from floatx._base.backend import Handle
+from floatx._base.dtypes import dtype_name
 from floatx._base.layout import Adjustments
-from floatx._interop.arrays import is_contiguous, on_host
+from floatx._interop.arrays import contiguous, is_contiguous, on_host
 from floatx._interop.devices import backend_of, beside, namespace_of
 from floatx._interop.output import Output
 from floatx._ops.decode import as_float32
@@ -18,6 +19,7 @@ from floatx._qarray.values import Values, decode_floats, floats, handle_of
 
 # BLAS repacks x for each panel, so smaller panels lose more to that than they gain from the cache.
 _PANEL_BYTES = 16 << 20
+_GPU_PANEL_BYTES = 256 << 20  # each costs two launches
 
 
 def check_operands(x: Any, weights: Values, rank: int = 2) -> Array:
@@ -43,25 +45,44 @@ def multiply(x: Array, weights: Values, out: Array, int8: bool, threads: int) ->
     if not x.size:
         out[...] = 0
         return
-    x = _as_stored(x, weights, threads)
-    backend, rows, handle = backend_of(out), handle_of(x), weights.handle(as_stored=True)
-    int8 = int8 and handle.takes_int8
-    if rows.rows < backend.LINEAR_PANEL_ROWS[int8]:
-        backend.linear(rows, handle, out, int8, threads)
+    is_batch = wants_panels(x.size // x.shape[-1], weights, int8)
+    if is_batch and int8 and _has_tensor_cores(x):
+        rows = contiguous(x).reshape(-1, x.shape[-1])
+        _multiply_panels(rows, weights.handle(), out.reshape(len(rows), -1), threads)
+        return
+    x, handle = _as_stored(x, weights, threads), weights.handle(as_stored=True)
+    if is_batch:
+        rows = dense(x, threads)
+        _multiply_panels(rows, handle, out.reshape(len(rows), -1), threads)
     else:
-        _multiply_panels(dense(x, threads), handle, out.reshape(rows.rows, -1), threads)
+        backend_of(out).linear(handle_of(x), handle, out, int8 and handle.takes_int8, threads)
     if weights.adjustments and (factors := weights.adjustments.row_scale) is not None:
         with np.errstate(all="ignore"):
             out *= as_float32(factors)
 
 
-def _as_stored(x: Array, weights: Values, threads: int) -> Array:
+def wants_panels(n_rows: int, weights: Values, int8: bool) -> bool:
+    """Whether x has so many rows that BLAS on decoded panels wins."""
+    int8 = int8 and weights.handle(as_stored=True).takes_int8
+    return n_rows >= backend_of(weights.data).LINEAR_PANEL_ROWS[int8]
+
+
+def _has_tensor_cores(x: Array) -> bool:
+    return not on_host(x) and namespace_of(x).has_tensor_cores(x.dtype)
+
+
+def adjusted(x: Array, weights: Values, threads: int) -> Array:
     """A step on x stands for one on every row of the weights, and they come in reverse order."""
     if a := weights.adjustments:
         if a.column_scale is not None:
             x = _adjusted(x, Adjustments(False, 0, None, a.column_scale, a.column_divide), threads)
         if a.swap_pairs or a.rotation:  # these two commute
             x = _adjusted(x, Adjustments(a.swap_pairs, a.rotation), threads)
+    return x
+
+
+def _as_stored(x: Array, weights: Values, threads: int) -> Array:
+    x = adjusted(x, weights, threads)
     if weights.format.is_rotated:
         x = transform("rotate", floats(x), None, threads).array
     elif weights.parts and weights.parts.order is not None:
@@ -90,12 +111,14 @@ def dense(x: Array, threads: int) -> Array:
 def _multiply_panels(x: Array, weights: Handle, out: Array, threads: int) -> None:
     xp, backend = namespace_of(out), backend_of(out)
     n_outputs, n_inputs = out.shape[1], x.shape[1]
-    n_panels = math.ceil(4 * n_inputs * n_outputs / _PANEL_BYTES)
-    room = xp.empty((math.ceil(n_outputs / n_panels), n_inputs), np.float32)
+    most = _PANEL_BYTES if on_host(x) else _GPU_PANEL_BYTES
+    n_panels = math.ceil(x.itemsize * n_inputs * n_outputs / most)
+    room = xp.empty((math.ceil(n_outputs / n_panels), n_inputs), x.dtype)
+    numbers = None if n_panels == 1 else xp.arange(n_outputs, dtype=np.int64)
     for first in range(0, n_outputs, len(room)):
-        rows = xp.arange(first, min(first + len(room), n_outputs), dtype=np.int64)
-        panel = room[: len(rows)]
+        span, panel = slice(first, first + len(room)), room[: n_outputs - first]
+        rows = None if numbers is None else numbers[span]
         # As fresh output, which is written to the cache and not past it.
-        backend.decode(weights, rows, panel, "float32", False, True, threads)
+        backend.decode(weights, rows, panel, dtype_name(x.dtype), False, True, threads)
         with np.errstate(all="ignore"):
-            xp.matmul(x, panel.T, out=out[:, first : first + len(rows)])
+            xp.matmul(x, panel.T, out=out[:, span])

@@ -14,7 +14,8 @@ from floatx._interop.runtime import thread_count
 from floatx._qarray.qarray import QArray, as_floats, model_of, on_device_of, values_of
 from floatx._qarray.values import Values, decode_floats
 
-from .experts import check_experts, multiply_by_experts
+from .experts import check_experts, experts_on_host, multiply_by_experts
+from .on_gpu import apply_layer, is_for_two_launches
 from .product import allows_int8, check_operands, multiply, widened
 
 
@@ -28,6 +29,7 @@ def linear(
     experts: Any = None,
     out: Any = None,
     threads: int | None = None,
+    check: bool = True,
 ) -> Any:
     """Computes `x @ dequantize(q).T + bias` without ever holding the dense weights.
 
@@ -47,6 +49,7 @@ def linear(
             `[E, outputs]`, and the result is `[..., n, outputs]`.
         out: An array of the result's shape to fill and return.
         threads: The most threads to use; by default `cpu_info().threads`.
+        check: False skips the test of `experts` on a GPU, where it would synchronise.
     """
     weights, int8, threads = values_of(q), allows_int8(activations), thread_count(threads)
     if (
@@ -55,11 +58,11 @@ def linear(
         and _needs_no_steps(weights)
         and (rows := contiguous_floats(x))
     ):
-        offsets = bias if bias is None else _checked_bias(bias, weights, threads).copy()
+        offsets = bias if bias is None else widened(_checked_bias(bias, weights), threads).copy()
         sums = _cpu.apply_layer(rows, weights.handle(True, True), offsets, int8, threads)
         if sums is not None:
             return like(x, sums if dtype is None else _rounded(sums, dtype, threads))
-    return _linear(x, q, bias, int8, dtype, experts, out, threads)
+    return _linear(x, q, bias, int8, dtype, experts, out, threads, check)
 
 
 def _needs_no_steps(weights: Values) -> bool:
@@ -77,7 +80,15 @@ def _rounded(sums: Array, dtype: Any, threads: int) -> Array:
 
 @on_device_of("q")
 def _linear(
-    x: Any, q: QArray, bias: Any, int8: bool, dtype: Any, experts: Any, out: Any, threads: int
+    x: Any,
+    q: QArray,
+    bias: Any,
+    int8: bool,
+    dtype: Any,
+    experts: Any,
+    out: Any,
+    threads: int,
+    check: bool,
 ) -> Any:
     """All that the CPU's short cut leaves, the errors included."""
     weights = values_of(q)
@@ -85,14 +96,20 @@ def _linear(
     if experts is not None:
         experts = check_experts(experts, rows, weights)
     inputs = [weights.data] if out is None else [*weights.arrays(), rows]
+    inputs += [] if experts is None else [experts]
     if bias is not None:
-        inputs.append(bias := _checked_bias(bias, weights, threads))
+        inputs.append(bias := _checked_bias(bias, weights))
 
     leading: Shape = rows.shape[:-1] if experts is None else experts.shape
     output = Output(out, (*leading, weights.shape[-2]), dtype, inputs)
     sums = output.array
+    if sums.size and is_for_two_launches(rows, weights, experts, int8):
+        apply_layer(rows, weights, bias, experts, sums, int8, check)
+        return output.result(model_of(x))
+    experts = None if experts is None else experts_on_host(experts, weights)
     if not sums.size:
         return output.result(model_of(x))
+    bias = None if bias is None else widened(bias, threads)
     if output.dtype != "float32" or not (out is None or getattr(sums.flags, "aligned", True)):
         sums = namespace_of(sums).empty(sums.shape, np.float32)
     if experts is not None:
@@ -107,9 +124,8 @@ def _linear(
     return output.result(model_of(x))
 
 
-def _checked_bias(given: Any, weights: Values, threads: int) -> Array:
+def _checked_bias(given: Any, weights: Values) -> Array:
     bias = as_floats(given, "bias")
     if bias.shape != weights.shape[:-1]:
         raise ValueError(f"bias has shape {bias.shape}, not {weights.shape[:-1]}")
-    beside(weights.data, bias, "bias")
-    return widened(bias, threads)
+    return beside(weights.data, bias, "bias")

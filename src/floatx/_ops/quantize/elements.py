@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from floatx._base.arrays import Array, Shape
-from floatx._base.backend import Handle
+from floatx._base.backend import Fault, Handle
 from floatx._base.dtypes import FLOATS
-from floatx._interop.arrays import on_host
+from floatx._interop.arrays import cuda, on_host
 from floatx._interop.devices import backend_of, namespace_of
 from floatx._ops.decode import as_float32, dequantize
 from floatx._qarray.scales import full_block, grid_shape
@@ -22,6 +22,7 @@ from .recipes import Recipe, find_recipe
 
 # Beyond this, or its reciprocal, some products with an e4m3 scale are not normal float32s.
 _LARGEST_GLOBAL_SCALE = 2.0**117
+_LONGEST_BLOCK_FOR_A_WARP = 1 << 15
 
 
 def encode(
@@ -59,6 +60,22 @@ def _rounded(job: "_Job", block: Any, scale: Any, global_scale: Any, recipe: str
     divides = recipe is not None and find_recipe(format, recipe).global_divide
     return job.with_given_scales(
         scale=scale, block=block, global_scale=global_scale, global_divide=divides
+    )
+
+
+def fits_one_launch(x: Values, block: Shape) -> bool:
+    """Whether `encode_blocks_into` takes these."""
+    if on_host(x.data) or x.format.family != "dense" or not x.shape or not x.data.size:
+        return False
+    run, cols = block[-1], x.shape[-1]
+    is_in_quads = run % 4 == 0 or run >= cols
+    return set(block[:-1]) <= {1} and is_in_quads and min(run, cols) <= _LONGEST_BLOCK_FOR_A_WARP
+
+
+def encode_blocks_into(x: Values, target: Handle, check: bool, recipe: Recipe) -> None:
+    """On a GPU: fills the codes of a target, and its scales, whose dtype is the recipe's."""
+    cuda().encode_blocks(
+        x.handle(), target, recipe.rule, recipe.multiplies, recipe.through_bf16, check
     )
 
 
@@ -106,6 +123,9 @@ class _Job:
                 f"{format.name} has a scale for every {format.block} values, not {block}"
             )
 
+        if q := self._in_one_launch(recipe, sizes, global_scale):
+            return q
+
         factors, least = self._ranges(sizes) if recipe.from_minimum else (self._maxima(sizes), None)
         if global_scale is not None:
             global_scale = self._checked_global_scale(global_scale)
@@ -137,6 +157,27 @@ class _Job:
         spacing = SPACINGS[self.format.kernel]
         levels = feed_back(self.x, spacing, *grids, block[-1], hessian, self.threads)
         replace(self, x=describe(levels, "float32"), format=find_format(self.format.kernel)).cast()
+        return q
+
+    def _in_one_launch(self, recipe: Recipe, block: Shape, global_scale: Any) -> Values | None:
+        """None where a GPU cannot, or has met a fault for which the steps are to find words."""
+        x, xp = self.x, namespace_of(self.codes)
+        if not fits_one_launch(x, block) or (recipe.global_rule and global_scale is None):
+            return None
+        grid = grid_shape(x.shape, block)
+        q = describe(
+            self.codes,
+            self.format,
+            scale=xp.empty(grid, FLOATS[SCALE_RULES[recipe.rule]]),
+            block=block,
+            bias=xp.empty(grid, np.float32) if recipe.from_minimum else None,
+            global_scale=None if global_scale is None else self._checked_global_scale(global_scale),
+            global_divide=recipe.global_divide,
+        )
+        try:
+            encode_blocks_into(x, q.handle(), self.check, recipe)
+        except Fault:
+            return None
         return q
 
     def _grid(self, numbers: Array, block: Shape, **scaling: Any) -> Values:

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from floatx import _cpu
+from floatx._interop.arrays import cuda, on_host
+from floatx._interop.devices import namespace_of
 from floatx._qarray.values import Values, describe
 from floatx._registry.formats import Traits
 
@@ -24,7 +26,12 @@ def encode(
 ) -> Values:
     if not x.shape:
         raise ValueError(f"{format.name} needs rows of {format.block} values, not one number")
-    q = Values(np.empty((*x.shape[:-1], format.row_bytes(x.shape[-1])), np.uint8), format, x.shape)
+    stored = (*x.shape[:-1], format.row_bytes(x.shape[-1]))
+    q = Values(namespace_of(x.data).empty(stored, np.uint8), format, x.shape)
+    if not on_host(x.data):
+        with naming_faults(x, format):
+            cuda().encode_gguf(x.handle(), q.handle(), check)
+        return q
     if hessian is not None:
         feedback = Hessian.of(hessian, x.shape, importance).feedback(*runs_of(format.name))
         with naming_faults(x, format):

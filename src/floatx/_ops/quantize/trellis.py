@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from floatx._base.arrays import Array
-from floatx._base.backend import Fault
+from floatx._base.backend import Fault, Handle
 from floatx._interop.arrays import cuda
 from floatx._interop.devices import backend_of, namespace_of
 from floatx._qarray.codebook import GROUP, codebook_for, levels_beside
@@ -43,13 +42,10 @@ def encode(
 
 
 def encode_into(
-    q: Values, rows: Array, x: Values, *, alpha: Any = 1.0, accumulate: Any = "float32"
+    x: Values, target: Handle, check: bool, *, alpha: Any = 1.0, accumulate: Any = "float32"
 ) -> None:
-    """On a GPU, and unchecked: encodes straight into the rows of `q` with those flat numbers."""
-    assert q.codebook
-    data, bits, levels = q.data, q.codebook.bits, levels_beside(q.codebook, q.data)
-    alpha, float64 = _check_alpha(alpha), _is_float64(accumulate)
-    cuda().tcq_encode_rows(x.handle(), bits, levels, alpha, float64, data, rows)
+    """On a GPU: encodes straight into the places of a target."""
+    cuda().tcq_encode_rows(x.handle(), target, _check_alpha(alpha), _is_float64(accumulate), check)
 
 
 def refusal(x: Values, position: int, purpose: str) -> ValueError:

@@ -86,8 +86,8 @@ def encode(
     given = encoder_options(format, options)
     if not on_host(source.data) and "cuda" not in format.encodes_on:
         raise TypeError(f"floatx encodes {format.name} on the CPU only; move x to the host")
-    if not on_host(source.data) and "hessian" in given:
-        raise TypeError("floatx encodes with hessian= on the CPU only; move x to the host")
+    if not on_host(source.data) and (searches := given.keys() & {"hessian", "importance"}):
+        raise TypeError(f"floatx encodes with {min(searches)}= on the CPU only; move x to the host")
     encoder = _ENCODERS[format.family]
     return encoder(source, format, threads=thread_count(threads), check=check, **given)
 

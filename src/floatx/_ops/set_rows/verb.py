@@ -2,18 +2,16 @@
 
 from typing import Any
 
-from floatx._base.arrays import has_contiguous_rows
 from floatx._interop.arrays import on_host, require_writable
-from floatx._interop.devices import beside, namespace_of
-from floatx._ops.quantize.trellis import encode_into
-from floatx._ops.quantize.verb import encoder_options
-from floatx._qarray.indices import check_indices
+from floatx._interop.devices import beside
+from floatx._qarray.indices import check_indices, find_rows, places_of
 from floatx._qarray.qarray import QArray, as_values, on_device_of, values_of
 from floatx._qarray.values import Values
 from floatx._registry.formats import Traits
 
+from .in_place import set_in_place
 from .rows import can_copy, copied, encoded, row_arrays
-from .write import gpu_destinations, write_rows
+from .write import write_rows
 
 
 @on_device_of("q")
@@ -50,7 +48,7 @@ def _set_rows(
     settable(q.format)
     if q.adjustments:
         raise ValueError("set_rows cannot encode for a checkpoint's own rotation, order or factors")
-    indices, shape = check_indices(q.data, q.shape, indices, check)
+    indices, shape = check_indices(q.data, q.shape, indices)
     source = as_values(x, "x")
     beside(q.data, source.data, "x")
     if source.shape != (*shape, q.shape[-1]):
@@ -65,16 +63,13 @@ def _set_rows(
     for name, target in row_arrays(q).items():
         require_writable(target, f"q's {name}")
 
-    if isinstance(x, QArray) and can_copy(q, source, check, options):
-        new = copied(source)
-    elif not check and _can_encode_in_place(q, source):
-        given = encoder_options(q.format, options)
-        if q.loans:
-            q.loans.note_writes([q.data])
-        encode_into(q, gpu_destinations(q, indices), source, **given)
-        return
-    else:
-        new = encoded(q, indices, source, threads, check, options)
+    is_copy = isinstance(x, QArray) and can_copy(q, source, check, options)
+    if not on_host(q.data):
+        if not is_copy and set_in_place(q, places_of(indices, q.shape), source, check, options):
+            return
+        if check:
+            find_rows(indices, q.shape, check)
+    new = copied(source) if is_copy else encoded(q, indices, source, threads, check, options)
     write_rows(q, indices, new)
 
 
@@ -93,11 +88,3 @@ def _require_separate_rows(q: Values) -> None:
             "alone, as a new scale for one would change others; give each row its own scales, or "
             "all the same"
         )
-
-
-def _can_encode_in_place(q: Values, x: Values) -> bool:
-    """Whether a GPU's trellis encoder can write to the cache itself, given that none can fail."""
-    data = q.data
-    if on_host(data) or not q.codebook or not has_contiguous_rows(data):
-        return False
-    return not any(namespace_of(data).may_share_memory(data, array) for array in x.arrays())

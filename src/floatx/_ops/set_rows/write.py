@@ -1,6 +1,5 @@
 """Puts finished rows in their places, with their scales."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from floatx._base.arrays import Array
 from floatx._interop.arrays import cuda, on_host
 from floatx._ops.casts import cast
-from floatx._qarray.indices import counted_over_leading_axes, leading_positions
+from floatx._qarray.indices import counted_over_leading_axes, leading_positions, places_of
 from floatx._qarray.values import Values
 
 from .rows import row_arrays
@@ -32,25 +31,17 @@ def write_rows(q: Values, indices: Array, new: Values) -> None:
         where = [_selection(q, indices)] * len(sources)
         list(map(np.ndarray.__setitem__, targets.values(), where, sources))
         return
-    destinations = gpu_destinations(q, indices)
+    places = places_of(indices, q.shape)
 
     def put() -> None:
         for target, source in zip(targets.values(), sources, strict=True):
-            cuda().put_rows(target, destinations, source)
+            cuda().put_rows(target, places, source)
 
     try:
         put()
     except KeyboardInterrupt:
         put()
         raise
-
-
-def gpu_destinations(q: Values, indices: Array) -> Array:
-    """A flat row number for each row of `x`, which is out of range if it is not to be written."""
-    rows = counted_over_leading_axes(indices, q.shape)
-    if indices.size > 1:
-        cuda().keep_last_mentions(rows, math.prod(q.shape[:-1]))
-    return rows
 
 
 def _selection(q: Values, indices: Array) -> tuple[Any, ...]:

@@ -112,6 +112,16 @@ FX_INLINE fx_quad load_e4m3fn_quad(const uint8_t *p) {
     return {{from_f16(low), from_f16(low >> 16), from_f16(high), from_f16(high >> 16)}};
 }
 
+/* The upper byte of each FP4 value as a float16. */
+FX_TABLE int8_t fx_e2m1_upper_bytes[16] = {0x00,  0x38, 0x3C, 0x3E, 0x40, 0x42, 0x44, 0x46,
+                                           -0x80, -0x48, -0x44, -0x42, -0x40, -0x3E, -0x3C, -0x3A};
+
+FX_INLINE fx_quad load_e2m1_quad(const uint8_t *p) {
+    const vu32 bytes = lookup_nibbles(fx_e2m1_upper_bytes, load_u16(p));
+    const vu32 low = __byte_perm(bytes, 0, 0x1404), high = __byte_perm(bytes, 0, 0x3424);
+    return {{from_f16(low), from_f16(low >> 16), from_f16(high), from_f16(high >> 16)}};
+}
+
 FX_INLINE fx_quad read_elements(const fx_tile &tile, uint32_t i) {
     const int bits = fx_value_bits(JIT_FORMAT);
     const uint8_t *data = tile.row + tile.col / 8 * bits;
@@ -120,6 +130,8 @@ FX_INLINE fx_quad read_elements(const fx_tile &tile, uint32_t i) {
         FOR_QUAD(j) x[j] = load_element(JIT_FORMAT, data, fx_within(tile, i, j));
     } else if (JIT_FORMAT == FX_float8_e4m3fn && __CUDA_ARCH__ >= 890) {
         x = load_e4m3fn_quad(data + i);
+    } else if (JIT_FORMAT == FX_float4_e2m1fn_x2) {
+        x = load_e2m1_quad(data + i / 2);
     } else {
         const quad_of<vu32> codes = load_codes(data + i * bits / 8, bits);
         FOR_QUAD(j) x[j] = element_value(JIT_FORMAT, codes[j]);

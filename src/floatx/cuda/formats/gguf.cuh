@@ -2,7 +2,6 @@
 #ifndef FLOATX_CUDA_GGUF_CUH
 #define FLOATX_CUDA_GGUF_CUH
 
-#include "formats/iq_tables.cuh"
 #include "tiles/tile.cuh"
 
 #include "floatx/formats/gguf.h"

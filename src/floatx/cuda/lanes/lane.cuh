@@ -31,6 +31,7 @@ typedef bool vmask;
 FX_INLINE vf32 splat(vf32 x) { return x; }
 FX_INLINE vu32 splat_u32(uint32_t x) { return x; }
 FX_INLINE vu32 lane_numbers() { return 0; }
+FX_INLINE vf32 infinity() { return __uint_as_float(0x7F800000); }
 
 FX_INLINE vf32 as_f32(vu32 bits) { return __uint_as_float(bits); }
 FX_INLINE vu32 as_u32(vf32 x) { return ptx::to_bits(x.raw); }
@@ -56,6 +57,7 @@ FX_INLINE vf32 operator*(vf32 a, vf32 b) { return ptx::multiply(a.raw, b.raw); }
 FX_INLINE vf32 operator/(vf32 a, vf32 b) { return ptx::divide(a.raw, b.raw); }
 FX_INLINE vf32 operator-(vf32 x) { return as_f32(as_u32(x) ^ 0x80000000); }
 FX_INLINE vf32 fmadd(vf32 a, vf32 b, vf32 c) { return ptx::fmadd(a.raw, b.raw, c.raw); }
+FX_INLINE vf32 multiply_add(vf32 a, vf32 b, vf32 c) { return fmadd(a, b, c); }
 FX_INLINE vf32 square_root(vf32 x) { return ptx::square_root(x.raw); }
 FX_INLINE vf32 minimum(vf32 a, vf32 b) { return choose(less(a, b), a, b); }
 FX_INLINE vf32 maximum(vf32 a, vf32 b) { return choose(less(b, a), a, b); }
@@ -80,6 +82,10 @@ FX_INLINE double load_double(const void *p) {
     return __hiloint2double(load_u32((const uint8_t *)p + 4), load_u32(p));
 }
 FX_INLINE vf32 load_f64(const void *p) { return ptx::from_f64(load_double(p)); }
+FX_INLINE int64_t load_integer(const void *integers, int64_t i, uint64_t n_bytes) {
+    return n_bytes == 4 ? load_aligned<int32_t>((const int32_t *)integers + i)
+                        : load_aligned<int64_t>((const int64_t *)integers + i);
+}
 FX_INLINE vu32 load_nibbles(const uint8_t *p, int i) { return load_u8(p + i / 2) >> 4 * (i % 2); }
 
 /* ---- Stores ---- */
@@ -101,9 +107,10 @@ FX_INLINE vu32 gather_pairs(const uint32_t *table, vu32 index, vu32 half) {
 FX_INLINE vu32 add_bytes(vu32 a, vu32 b) { return __vadd4(a, b); }
 FX_INLINE vu32 negate_bytes(vu32 quad) { return __vneg4(quad); }
 FX_INLINE vu32 sums_of_bytes(vu32 a, vu32 b, vu32 c, vu32 d) {
-    const vu32 n = 0x01010101;
-    return __dp4a(a, n, __dp4a(b, n, __dp4a(c, n, __dp4a(d, n, 0u) << 8) << 8) << 8);
+    const auto sum = [](vu32 x, vu32 later) { return ptx::dot_of_bytes(x, 0x01010101, later << 8); };
+    return sum(a, sum(b, sum(c, sum(d, 0))));
 }
+FX_INLINE vf32 byte_value(vu32 quad, int j) { return to_f32((vi32)(quad >> 8 * j & 255)); }
 FX_INLINE vu32 repeat_byte(vu32 x) { return __byte_perm(x, 0, 0); }
 
 /* A byte that is 0 or a single bit reaches 128, and never 256, when 127 is added. */
@@ -120,13 +127,17 @@ FX_INLINE vu32 packed_levels(const int8_t *levels) {
     return word;
 }
 
-/* One byte permutation looks up four codes among eight packed levels. */
-FX_INLINE vu32 lookup_bytes(const int8_t table[16], vu32 quad) {
-    const vu32 nibbles = __byte_perm(quad | quad >> 4, 0, 0x20);
+/* Of four codes in 16 bits. One byte permutation looks them up among eight packed levels, so the
+ * table stays in registers. A short table is padded with zeros, and no code names those. */
+FX_INLINE vu32 lookup_nibbles(const int8_t table[16], vu32 nibbles) {
     const vu32 low = __byte_perm(packed_levels(table), packed_levels(table + 4), nibbles);
+    if (!packed_levels(table + 8) && !packed_levels(table + 12)) return low;
     const vu32 high = __byte_perm(packed_levels(table + 8), packed_levels(table + 12), nibbles);
-    const vu32 is_high = (quad >> 3 & 0x01010101) * 255;
-    return (high & is_high) | (low & ~is_high);
+    return __byte_perm(low, high, (nibbles >> 1 & 0x4444) | 0x3210);
+}
+
+FX_INLINE vu32 lookup_bytes(const int8_t table[16], vu32 quad) {
+    return lookup_nibbles(table, __byte_perm(quad + (quad >> 4), 0, 0x20));
 }
 
 #include "floatx/lanes/common.h"

@@ -1,4 +1,4 @@
-/* Float32 instructions that keep subnormals.
+/* Float32 instructions that keep subnormals, and others that need inline PTX.
  *
  * CuPy compiles with -ftz=true whatever it is asked, which flushes them in every C operator and
  * intrinsic. Only inline PTX escapes. An explicit .rn also keeps a product and a sum from fusing.
@@ -32,6 +32,11 @@ FX_INLINE float fmadd(float a, float b, float c) {
 }
 FX_INLINE float square_root(float x) {
     asm("sqrt.rn.f32 %0, %1;" : "=f"(x) : "f"(x));
+    return x;
+}
+/* To within 2^-22. */
+FX_INLINE float log2(float x) {
+    asm("lg2.approx.f32 %0, %1;" : "=f"(x) : "f"(x));
     return x;
 }
 FX_INLINE bool less(float a, float b) {
@@ -75,6 +80,16 @@ FX_INLINE float from_f16(uint16_t half) {
     float x;
     asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(half));
     return x;
+}
+
+/* NVRTC before 12.3 cannot link CUDA's own intrinsics for these. */
+FX_INLINE uint32_t dot_of_bytes(uint32_t a, uint32_t b, uint32_t sum) {
+    asm("dp4a.u32.u32 %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(b), "r"(sum));
+    return sum;
+}
+FX_INLINE int32_t dot_of_signed_bytes(uint32_t a, uint32_t b, int32_t sum) {
+    asm("dp4a.s32.s32 %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(b), "r"(sum));
+    return sum;
 }
 
 /* From sm_80 on. The instructions take the upper half first. */

@@ -17,6 +17,9 @@ template <typename T> struct quad_of {
 };
 typedef quad_of<vf32> fx_quad;
 
+/* In memory, where it moves as one. */
+struct __align__(16) fx_aligned_quad : fx_quad {};
+
 FX_INLINE fx_quad same_four(vf32 x) { return {{x, x, x, x}}; }
 
 /* From an array of floatx's own making, which is aligned. */

@@ -33,8 +33,19 @@ template <typename T, typename F> FX_INLINE T reduce(T x, int n_lanes, F combine
     return x;
 }
 
-template <typename T> FX_INLINE T sum_over_warp(T x) {
-    return reduce(x, FX_WARP, [](T a, T b) { return a + b; });
+template <typename T> FX_INLINE T sum_over(T x, int n_lanes) {
+    return reduce(x, n_lanes, [](T a, T b) { return a + b; });
+}
+
+FX_INLINE vf32 greatest_over(vf32 x, int n_lanes) {
+    return reduce(x, n_lanes, [](vf32 a, vf32 b) { return maximum(a, b); });
+}
+
+/* Over the lanes that have the same place in their run of `n_lanes`. */
+FX_INLINE vf32 sum_across(vf32 x, int n_lanes) {
+    FX_UNROLL
+    for (int bits = FX_WARP / 2; bits >= n_lanes; bits /= 2) x = x + exchange(x, bits);
+    return x;
 }
 
 /* Encoders keep the position of the first value that they cannot encode, if given a place for it.

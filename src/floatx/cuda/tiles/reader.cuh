@@ -82,9 +82,22 @@ FX_INLINE fx_unpacked fx_unpack(const fx_tile &tile, uint32_t i) {
     return {};
 }
 
-/* For a thread that wants only one quad of a tile. */
+/* These are for a thread that wants only one quad of a tile. */
+
+FX_INLINE fx_quad fx_read_in(const fx_tensor &tensor, fx_row row, uint64_t number, uint64_t col) {
+    fx_tile tile = fx_tile_of(tensor, row, col - col % FX_TILE);
+    tile.row_number = number;
+    return fx_read(tile, col % FX_TILE);
+}
+
 FX_INLINE fx_quad fx_read_at(const fx_tensor &tensor, uint64_t row, uint64_t col) {
-    return fx_read(fx_seek(tensor, row, col - col % FX_TILE), col % FX_TILE);
+    return fx_read_in(tensor, fx_locate(tensor, row), row, col);
+}
+
+FX_INLINE fx_quad fx_read_along(const fx_tensor &tensor, const fx_line &line, uint32_t row,
+                                uint64_t col) {
+    const fx_row located = moved_along(line.origin, line.axis, line.position + row, FX_SCALING(JIT));
+    return fx_read_in(tensor, located, line.row_number + row, col);
 }
 
 #endif

@@ -50,6 +50,7 @@ def asarray(a, dtype=None):
     cuda.synchronising("a copy from the host")
     cuda.enqueue()
     array = np.array(a, dtype)
+    cuda.state.log.append(("pinned", array.nbytes))
     require_known_dtype(array.dtype)
     return wrapped(array)
 

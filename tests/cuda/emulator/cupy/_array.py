@@ -19,9 +19,14 @@ def require_known_dtype(dtype):
 
 
 def wrapped(host, memory=None):
+    """Without `memory`, the array is new."""
+    if memory is None and cuda.state.allocator:
+        array = ndarray(host.shape, host.dtype, cuda.state.allocator(host.nbytes), None)
+        array._host[...] = host
+        return array
     array = object.__new__(ndarray)
     array._host = host
-    array._memory = memory or cuda.UnownedMemory(host.ctypes.data, 0, host, cuda.Device().id)
+    array._memory = memory or cuda.BaseMemory(host.ctypes.data, 0, host, cuda.Device().id)
     return array
 
 
@@ -91,6 +96,10 @@ class ndarray:
     __hash__ = None
 
     def __init__(self, shape, dtype, memptr, strides):
+        self._memory = memptr.mem
+        if 0 in shape:
+            self._host = np.empty(shape, dtype)
+            return
         interface = {
             "version": 3,
             "data": (memptr.ptr, False),
@@ -99,7 +108,6 @@ class ndarray:
             "strides": strides,
         }
         self._host = np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype)
-        self._memory = memptr.mem
 
     shape, strides, dtype = map(_attribute, ("shape", "strides", "dtype"))
     ndim, size, itemsize, nbytes = map(_attribute, ("ndim", "size", "itemsize", "nbytes"))
@@ -127,6 +135,12 @@ class ndarray:
     @property
     def T(self):
         return wrapped(self._host.T, self._memory)
+
+    def transpose(self, *axes):
+        return wrapped(self._host.transpose(*axes), self._memory)
+
+    def __reduce__(self):
+        return wrapped, (self.get(),)
 
     def view(self, dtype):
         return wrapped(self._host.view(dtype), self._memory)
@@ -171,6 +185,12 @@ class ndarray:
     def take(self, indices, axis=None):
         return computed(np.take, self, indices, axis=axis)
 
+    def dot(self, b):
+        return computed(lambda *both: np.dot(*(x.astype(float) for x in both)), self, b).astype(self.dtype)
+
+    def clip(self, min, max):
+        return _arithmetic(np.clip)(self, min, max)
+
     def argsort(self):
         return computed(np.argsort, self, kind="stable")
 
@@ -184,7 +204,12 @@ class ndarray:
     __invert__ = _arithmetic(np.invert)
     __iadd__, __imul__, __ior__ = map(_in_place, (np.add, np.multiply, np.bitwise_or))
 
-    # ---- Copies to the host ----
+    # ---- Copies to and from the host ----
+
+    def set(self, arr):
+        cuda.synchronising("a copy from the host")
+        cuda.enqueue()
+        np.copyto(self._host, arr, casting="no")
 
     def get(self):
         packed = self if self.flags.c_contiguous else self.copy()

@@ -1,25 +1,40 @@
 """Two devices, their streams and their memory.
 
 All work is done at once, but a non-blocking stream counts as busy until it has been waited for.
+`state.log` lists the launches, the synchronisations and each stream's waits for another.
 """
 
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-state = SimpleNamespace(devices=[0], busy=set(), is_capturing=False, arch=900)
+from . import _cublas as cublas
+
+__all__ = ["cublas"]
+
+state = SimpleNamespace(
+    devices=[0], busy=set(), is_capturing=False, arch=900, allocator=None, log=[]
+)
 
 
 def synchronising(what):
     if state.is_capturing:
         raise RuntimeError(f"{what} is not permitted while a stream is capturing")
+    state.log.append(("synchronisation", what))
 
 
 def enqueue():
+    state.log.append(("launch", state.stream.ptr))
     if state.stream._non_blocking:
         state.busy.add(state.stream.ptr)
 
 
+def get_cublas_handle():
+    return 1
+
+
 class Device:
+    compute_capability = property(lambda self: str(state.arch // 10))
+
     def __init__(self, device=None):
         self.id = state.devices[-1] if device is None else device
 
@@ -62,6 +77,15 @@ class Stream:
         synchronising("synchronize")
         state.busy.discard(self.ptr)
 
+    def record(self):
+        return self.ptr
+
+    def wait_event(self, event):
+        state.log.append(("wait", self.ptr, event))
+
+    def is_capturing(self):
+        return state.is_capturing
+
     def begin_capture(self):
         state.is_capturing = True
 
@@ -79,12 +103,20 @@ def get_current_stream(device_id=-1):
 
 @contextmanager
 def using_allocator(allocator=None):
-    yield
+    previous, state.allocator = state.allocator, allocator
+    try:
+        yield
+    finally:
+        state.allocator = previous
 
 
-class UnownedMemory:
+class BaseMemory:
     def __init__(self, ptr, size, owner, device_id):
         self.ptr, self.size, self._owner, self.device_id = ptr, size, owner, device_id
+
+
+class UnownedMemory(BaseMemory):
+    pass
 
 
 class MemoryPointer:

@@ -3,8 +3,9 @@
 #include <stdlib.h>
 
 #include "side.h"
-#include "simd/exp.h"
 #include "visible.h"
+
+#include "floatx/lanes/exp.h"
 
 typedef struct {
     const fx_attention *call;

@@ -38,8 +38,8 @@ typedef struct {
     bool fresh; /* `out` has just been allocated, so a failure may leave anything in it */
 } fx_bags;
 
-/* The fault (runtime/fault.h) is 0 if an index or an entry of a map names no row, or if the offsets
- * do not rise from 0 to the number of indices. */
+/* It returns a fault (runtime/fault.h), at position 0, if an index or an entry of a map names no
+ * row, or if the offsets do not rise from 0 to the number of indices. */
 int64_t fx_embedding_bag(const fx_bags *bags, int threads);
 
 /* The kernel, for bags `first` to `end - 1`, of which b has indices bounds[b] to bounds[b + 1] - 1.

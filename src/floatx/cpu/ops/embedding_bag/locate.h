@@ -6,15 +6,11 @@
 
 #include "window.h"
 
-FX_INLINE int64_t row_stride(const fx_tensor *matrix) {
-    return matrix->n_axes ? matrix->axes[0].stride : 0;
-}
-
 /* Gives n indices their `rows` or `numbers` or both. False if one is not below `limit`. */
 FX_INLINE bool read_indices(const uint8_t *indices, int n, int index_bytes, int64_t limit,
                             const fx_tensor *matrix, const uint8_t **restrict rows,
                             int64_t *restrict numbers) {
-    const uint64_t last = limit - 1, stride = row_stride(matrix);
+    const uint64_t last = limit - 1, stride = fx_row_stride(matrix);
     const uintptr_t data = (uintptr_t)matrix->data;
     uint64_t signs = 0;
     for (int i = 0; i < n; i++) {
@@ -30,7 +26,7 @@ FX_INLINE bool read_map(const fx_table *table, int n, int entry_bytes,
                         const uint8_t **restrict rows, int64_t *restrict numbers) {
     const uint8_t *map = table->remap.data;
     for (int i = 0; i < n; i++) numbers[i] = fx_integer_at(map, numbers[i], entry_bytes);
-    const uint64_t last = table->matrix->rows - 1, stride = row_stride(table->matrix);
+    const uint64_t last = table->matrix->rows - 1, stride = fx_row_stride(table->matrix);
     const uintptr_t data = (uintptr_t)table->matrix->data;
     uint64_t signs = 0;
     for (int i = 0; i < n; i++) {

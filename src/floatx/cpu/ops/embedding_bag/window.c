@@ -47,7 +47,7 @@ typedef struct {
 } table_end;
 
 static void copy_table_end(const fx_tensor *matrix, table_end *copy) {
-    const int64_t reach = (matrix->rows - 1) * row_stride(matrix);
+    const int64_t reach = (matrix->rows - 1) * fx_row_stride(matrix);
     const int64_t end = FX_MAX(reach, 0) + fx_row_bytes(matrix);
     const int64_t start = FX_MAX(end - VECTOR_BYTES, FX_MIN(reach, 0));
     memset(copy->bytes, 0, sizeof copy->bytes);
@@ -120,8 +120,8 @@ static bool check_table(const walk *w, const fx_table *table, int64_t first, int
     return true;
 }
 
-/* Takes whole bags, and returns how many, unless the first alone overflows the window. Half of one
- * is more likely to stay in the first-level cache while its rows pass through. */
+/* Takes whole bags, and returns how many, unless the first alone overflows the window. It stops at
+ * half a window, whose arrays then stay in the first-level cache while the rows pass through. */
 FX_INLINE int take_bags(const int64_t *bounds, int64_t n_left, int64_t position,
                         fx_bag_window *window) {
     const int most = (int)FX_MIN(n_left, FX_WINDOW);

@@ -118,11 +118,10 @@ FX_INLINE void encode_chunk(const fx_encode_job *job, int64_t chunk, fx_format t
     const int64_t row_bytes = fx_row_bytes(job->target);
     const int number_bytes = rowwise_number_bytes(to);
     const fx_tensor *tensor = job->source;
-    const int64_t stride = tensor->n_axes ? tensor->axes[0].stride : 0;
     fx_reader reader;
     float tile[FX_TILE];
     if (from == TILED) fx_open_reader(&reader, tensor, FX_float32);
-    const source s = {from, tensor->cols, tensor->data, stride, &reader, tile};
+    const source s = {from, tensor->cols, tensor->data, fx_row_stride(tensor), &reader, tile};
 
     int64_t first = chunk * job->chunk_rows;
     vi32 least[FX_LANES] = {0}, greatest[FX_LANES] = {0};

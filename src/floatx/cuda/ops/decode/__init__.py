@@ -1,9 +1,12 @@
 """Launches the decoders."""
 
+import cupy
+import numpy as np
+
 from floatx._base.arrays import Array
 from floatx._registry.formats import FORMAT_IDS
 from floatx.cuda.launch import WARP, ceil_div, launch, row_alignment
-from floatx.cuda.tensor import Tensor
+from floatx.cuda.tensor import Tensor, matrix
 
 _BAND_WIDTH = 128  # as in decode_bands.cu
 
@@ -31,3 +34,10 @@ def decode(
     launch(
         "decode", n_rows * tensor.threads_per_row(), *arguments, lanes=tensor.lanes(), **constants
     )
+
+
+def as_floats(tensor: Tensor) -> Tensor:
+    """A decoded copy, for a kernel in which a warp cannot read a trellis format's groups whole."""
+    floats = cupy.empty((tensor.rows, tensor.layout.cols), np.float32)
+    decode(tensor, None, floats, "float32", False, True, 1)
+    return matrix(floats, "float32")

@@ -7,13 +7,9 @@
 
 enum { WIDTH = 128, QUADS = 8 }; /* WIDTH is as in __init__.py */
 
-struct __align__(16) staged_quad {
-    fx_quad x;
-};
-
 FX_KERNEL decode_bands(FX_ARGUMENT fx_tensor tensor, uint8_t *out) {
     /* The spare quad spreads the lanes' rows over the banks. */
-    __shared__ staged_quad stages[FX_WARPS_PER_BLOCK][FX_WARP][QUADS + 1];
+    __shared__ fx_aligned_quad stages[FX_WARPS_PER_BLOCK][FX_WARP][QUADS + 1];
     auto &stage = stages[fx_warp_in_block()];
 
     const uint64_t rows = tensor.rows, n_bands = FX_CEIL_DIV(rows, FX_WARP);
@@ -29,18 +25,18 @@ FX_KERNEL decode_bands(FX_ARGUMENT fx_tensor tensor, uint8_t *out) {
         if (done + 4 * QUADS <= end) {
             FX_UNROLL
             for (int q = 0; q < QUADS; q++)
-                stage[fx_lane()][q].x = fx_read(tile, done / (4 * QUADS) * (4 * QUADS) | 4 * q);
+                stage[fx_lane()][q] = {fx_read(tile, done / (4 * QUADS) * (4 * QUADS) | 4 * q)};
         } else {
 #pragma unroll 1
             for (int q = 0; done + 4 * q < end; q++)
-                stage[fx_lane()][q].x = fx_read(tile, done + 4 * q);
+                stage[fx_lane()][q] = {fx_read(tile, done + 4 * q)};
         }
         __syncwarp();
         const uint32_t q = fx_lane() % QUADS, i = done + 4 * q;
         for (uint32_t r = fx_lane() / QUADS; r < FX_WARP; r += FX_WARP / QUADS)
             if (first_row + r < rows && i < end)
                 store_quad(out + ((first_row + r) * tensor.cols + tile.col + i) * size,
-                           stage[r][q].x, end - i, JIT_DTYPE, JIT_OUT_ALIGNMENT);
+                           stage[r][q], end - i, JIT_DTYPE, JIT_OUT_ALIGNMENT);
         __syncwarp();
     }
 }

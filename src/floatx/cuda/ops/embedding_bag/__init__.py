@@ -59,7 +59,7 @@ def _by_table(
     indices, offsets = bags.indices, bags.offsets
     for t, (table, remap) in enumerate(zip(*tables, strict=True)):
         structure = _Bags(
-            *(address(indices), address(offsets), None if remap is None else address(remap)),
+            *(address(indices), address(offsets), address(remap)),
             *(indices.size, offsets.size, table.rows if remap is None else remap.size, table.rows),
             *(t * batch, batch),
         )

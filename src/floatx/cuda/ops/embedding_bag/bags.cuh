@@ -16,15 +16,10 @@ struct fx_bags {
 
 enum { FX_PRUNED = -1, FX_NO_SUCH_ROW = -2 };
 
-FX_INLINE int64_t integer_at(const void *integers, int64_t i, int n_bytes) {
-    return n_bytes == 4 ? load_aligned<int32_t>((const int32_t *)integers + i)
-                        : load_aligned<int64_t>((const int64_t *)integers + i);
-}
-
 /* Where the table's bag of that number starts. */
 FX_INLINE int64_t fx_bound(const fx_bags &bags, int64_t bag) {
     const int64_t i = bags.first + bag;
-    return i < bags.n_offsets ? integer_at(bags.offsets, i, JIT_OFFSET_BYTES) : bags.n_indices;
+    return i < bags.n_offsets ? load_integer(bags.offsets, i, JIT_OFFSET_BYTES) : bags.n_indices;
 }
 
 FX_INLINE bool fx_are_in_order(const fx_bags &bags, int64_t first, int64_t end) {
@@ -33,10 +28,10 @@ FX_INLINE bool fx_are_in_order(const fx_bags &bags, int64_t first, int64_t end) 
 
 /* The row that index i names, FX_PRUNED or FX_NO_SUCH_ROW. */
 FX_INLINE int64_t fx_named_row(const fx_bags &bags, int64_t i) {
-    const int64_t index = integer_at(bags.indices, i, JIT_INDEX_BYTES);
+    const int64_t index = load_integer(bags.indices, i, JIT_INDEX_BYTES);
     if ((uint64_t)index >= (uint64_t)bags.n_named) return FX_NO_SUCH_ROW;
     if (!JIT_REMAP_BYTES) return index;
-    const int64_t row = integer_at(bags.remap, index, JIT_REMAP_BYTES);
+    const int64_t row = load_integer(bags.remap, index, JIT_REMAP_BYTES);
     return FX_PRUNED <= row && row < bags.n_rows ? row : (int64_t)FX_NO_SUCH_ROW;
 }
 

@@ -25,7 +25,7 @@ embedding_bag(FX_ARGUMENT fx_tensor table, FX_ARGUMENT fx_bags bags, const float
     const int64_t first = fx_bound(bags, bag), end = fx_bound(bags, bag + 1);
     bool is_good = fx_are_in_order(bags, first, end);
 
-    fx_quad pooled = same_four(JIT_MODE == BAG_MAX ? as_f32(0xFF800000) : vf32(0.0f));
+    fx_quad pooled = same_four(JIT_MODE == BAG_MAX ? -infinity() : vf32(0.0f));
     int64_t n_pooled = 0;
     for (int64_t done = first; is_good && done < end; done += ROWS_IN_FLIGHT) {
         /* A place that is not used reads row 0, so that no load waits for a branch. */

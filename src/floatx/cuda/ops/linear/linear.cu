@@ -1,96 +1,158 @@
-/* x @ weights.T for a few rows of x. A warp takes a row of weights, and unpacks it once for all.
+/* A layer on a few rows of x. A warp takes some rows of the weights, and unpacks them once for a
+ * batch of rows of x. Warps with the same weights are neighbours, so that memory is read once.
  *
- *     JIT_BATCH   how many sums a thread keeps: at least the rows of x, and at most MAX_BATCH
- *     JIT_INT8    the weights have integer levels, and x has been rounded to 8 bits as well */
+ * A lane takes the same values of every tile, so its offsets and shifts are worked out once. If
+ * they are a run, their scale is too.
+ *
+ *     JIT_BATCH          rows of x to a warp, at most MAX_BATCH
+ *     JIT_ROWS           rows of weights to a thread, which share their loads of x: 1 or 2
+ *     JIT_ACROSS         how many lanes stand in different rows, for weights stored by columns
+ *     JIT_WHOLE_RUNS     no row ends within a run
+ *     JIT_SCALES_OF_32   a whole run has one scale, lift and offset, and not only each half */
 #include "ops/linear/activations.cuh"
 
-enum { MAX_BATCH = 8 }; /* as in __init__.py */
+enum { MAX_BATCH = 8, MAX_ROWS = 2 }; /* as in __init__.py */
 
-#define FOR_BATCH(m)                    \
-    FX_UNROLL                           \
-    for (int m = 0; m < MAX_BATCH; m++) \
-        if (m < JIT_BATCH)
+#define FOR_SOME(i, n, most)       \
+    FX_UNROLL                      \
+    for (int i = 0; i < most; i++) \
+        if (i < n)
+#define FOR_BATCH(m) FOR_SOME(m, JIT_BATCH, MAX_BATCH)
+#define FOR_ROWS(r) FOR_SOME(r, JIT_ROWS, MAX_ROWS)
 
-/* `starts` tells where each row of x begins, in values. */
-FX_INLINE void add_floats(const fx_tile &tile, const float *x, const uint64_t *starts, vf32 *sums) {
-    const auto add = [&](uint32_t i) {
-        fx_quad w = fx_read(tile, i);
-        if (!JIT_WHOLE_QUADS)
-            FOR_QUAD(j) w[j] = choose(i + j < tile.n, w[j], 0.0f);
+struct fx_layer {
+    const void *x;
+    const int64_t *experts; /* the matrix for each row of `out`, which is NaN without one; or null */
+    uint8_t *out;
+    fx_operand row_scale, bias; /* one for each row of the weights, or absent */
+    uint64_t n_results, n_outputs, results_per_x, dtype;
+};
+
+/* What a thread works on, in one tile of columns. */
+struct share {
+    fx_tile weights[MAX_ROWS];
+    uint64_t x[MAX_BATCH]; /* the number of each row's tile */
+    vf32 sums[MAX_ROWS][MAX_BATCH];
+};
+
+FX_INLINE void add_floats(share &s, const fx_float_tile *x, uint32_t lane) {
+    const uint32_t n = s.weights[0].n;
+    const auto add = [&](uint32_t q) {
+        const uint32_t i = fx_quad_position(lane, q);
+        fx_quad w[MAX_ROWS];
+        FOR_ROWS(r) {
+            w[r] = fx_read(s.weights[r], i);
+            if (!JIT_WHOLE_QUADS)
+                FOR_QUAD(j) w[r][j] = choose(i + j < n, w[r][j], 0.0f);
+        }
         FOR_BATCH(m) {
-            const fx_quad values = load_aligned_quad(x + starts[m] + tile.col + i);
-            FOR_QUAD(j) sums[m] = fmadd(w[j], values[j], sums[m]);
+            const fx_quad values = load_aligned_quad((const float *)&x[s.x[m]].quads[q][lane]);
+            FOR_ROWS(r) FOR_QUAD(j) s.sums[r][m] = fmadd(w[r][j], values[j], s.sums[r][m]);
         }
     };
-    if (tile.n == FX_TILE && JIT_BATCH == 1) { /* with all loads on their way at once */
-        FX_UNROLL
-        for (uint32_t done = 0; done < FX_TILE; done += 4 * FX_WARP) add(done + 4 * fx_lane());
+    if ((JIT_BY_RUNS && JIT_WHOLE_RUNS) || fx_quad_position(lane, FX_RUN_QUADS - 1) < n) {
+        FX_UNROLL /* so that all loads are on their way at once */
+        for (uint32_t q = 0; q < FX_RUN_QUADS; q++) add(q);
     } else {
 #pragma unroll 1
-        for (uint32_t i = 4 * fx_lane(); i < tile.n; i += 4 * FX_WARP) add(i);
+        for (uint32_t q = 0; fx_quad_position(lane, q) < n; q++) add(q);
     }
 }
 
-FX_INLINE bool has_whole_blocks() { return fx_formats[JIT_FORMAT].block_values >= FX_INT8_BLOCK; }
+struct half_run {
+    fx_unpacked u;
+    quad_of<vu32> levels;
+};
 
-/* The 16 values from i on, which share their scale, lift and offset. */
-FX_INLINE void add_sixteen(const fx_tile &tile, uint32_t i, const int8_t *codes,
-                           const fx_int8_summary *summaries, const uint64_t *starts, vf32 *sums) {
-    const fx_unpacked u = fx_unpack(tile, i);
-    quad_of<vi32> levels;
-    FOR_QUAD(q) { /* where a row ends within the 16, the codes of x are zero */
-        const uint32_t at = has_whole_blocks() ? i | 4 * q : FX_MIN(i | 4 * q, (tile.n - 1) & ~3u);
-        levels[q] = (vi32)integer_levels(fx_unpack(tile, at).levels, u.curve);
-    }
+/* Where a row ends within it, the codes of x are zero. */
+FX_INLINE half_run unpack_half(const fx_tile &tile, uint32_t i) {
+    const auto within = [&](uint32_t at) {
+        return JIT_WHOLE_RUNS ? at : FX_MIN(at, (tile.n - 1) & ~3u);
+    };
+    half_run w = {fx_unpack(tile, within(i))};
+    FOR_QUAD(q) w.levels[q] = integer_levels(fx_unpack(tile, within(i | 4 * q)).levels, w.u.curve);
+    return w;
+}
+
+FX_INLINE vi32 dot(const half_run &w, uint4 codes, vi32 sum) {
+    const quad_of<vu32> words = {{codes.x, codes.y, codes.z, codes.w}};
+    FOR_QUAD(q) sum = ptx::dot_of_signed_bytes(w.levels[q], words[q], sum);
+    return sum;
+}
+
+/* Short of the scale of x. */
+FX_INLINE vf32 product(const fx_unpacked &u, vi32 dot, vf32 sum_of_codes) {
+    const vf32 term = u.scale * (u.has_lift ? fmadd(u.lift, sum_of_codes, to_f32(dot)) : to_f32(dot));
+    return u.has_offset ? fmadd(u.offset, sum_of_codes, term) : term;
+}
+
+FX_INLINE void add_integers(share &s, const fx_int8_tile *x, uint32_t lane) {
+    const uint32_t i = FX_RUN * lane;
+    half_run w[MAX_ROWS][2];
+    FOR_ROWS(r) w[r][0] = unpack_half(s.weights[r], i), w[r][1] = unpack_half(s.weights[r], i | 16);
     FOR_BATCH(m) {
-        const uint4 x = load_aligned<uint4>(codes + starts[m] + i);
-        const uint2 summary = load_aligned<uint2>(summaries + starts[m] / 16 + i / 16);
-        const quad_of<vu32> words = {{x.x, x.y, x.z, x.w}};
-        const vf32 scale = as_f32(summary.x), sum_of_codes = as_f32(summary.y);
-        vi32 dot = 0;
-        FOR_QUAD(q) dot = __dp4a(levels[q], (vi32)words[q], dot);
-        vf32 term = u.scale * (u.has_lift ? fmadd(u.lift, sum_of_codes, to_f32(dot)) : to_f32(dot));
-        if (u.has_offset) term = fmadd(u.offset, sum_of_codes, term);
-        sums[m] = fmadd(term, scale, sums[m]);
+        const fx_int8_tile &tile = x[s.x[m]];
+        const uint4 low = load_aligned<uint4>(&tile.codes[0][lane]);
+        const uint4 high = load_aligned<uint4>(&tile.codes[1][lane]);
+        const fx_quad summary = load_aligned_quad((const float *)&tile.summaries[lane]);
+        FOR_ROWS(r) {
+            const vi32 first = dot(w[r][0], low, 0);
+            vf32 term = JIT_SCALES_OF_32 ? product(w[r][0].u, dot(w[r][1], high, first), summary[3])
+                                         : product(w[r][0].u, first, summary[1]);
+            if (!JIT_SCALES_OF_32 && (JIT_WHOLE_RUNS || (i | 16) < s.weights[r].n))
+                term = term + product(w[r][1].u, dot(w[r][1], high, 0), summary[2]);
+            s.sums[r][m] = fmadd(term, summary[0], s.sums[r][m]);
+        }
     }
 }
 
-/* A lane takes the same 32 values of every tile, so its offsets and shifts are worked out once. */
-FX_INLINE void add_integers(const fx_tensor &weights, fx_row row, const int8_t *codes,
-                            const fx_int8_summary *summaries, const uint64_t *starts, vf32 *sums) {
-    static_assert(FX_TILE == FX_WARP * FX_INT8_BLOCK);
-    const uint32_t i = FX_INT8_BLOCK * fx_lane();
-    const uint64_t n_tiles = (weights.cols + (FX_TILE - 1 - i)) / FX_TILE;
-#pragma unroll(JIT_BATCH == 1 ? 2 : 1)
-    for (uint64_t t = 0; t < n_tiles; t++, codes += FX_TILE, summaries += FX_TILE / 16) {
-        const fx_tile tile = fx_tile_of(weights, row, t * FX_TILE);
-        add_sixteen(tile, i, codes, summaries, starts, sums);
-        if (has_whole_blocks() || (i | 16) < tile.n)
-            add_sixteen(tile, i | 16, codes, summaries, starts, sums);
-    }
+FX_INLINE void store_result(const fx_layer &layer, uint64_t place, uint64_t row, vf32 sum) {
+    if (layer.row_scale.data) sum = sum * fx_number_at(layer.row_scale, row);
+    if (layer.bias.data) sum = sum + fx_number_at(layer.bias, row);
+    if (layer.dtype == FX_float32)
+        ((float *)layer.out)[place] = sum.raw;
+    else
+        ((uint16_t *)layer.out)[place] = (uint16_t)narrow_pair((int)layer.dtype, sum, sum);
 }
 
-/* Fills rows `first` to `end` - 1 of `out`. */
-FX_ROOMY_KERNEL(JIT_BATCH == 1 ? 4 : 3)
-linear(FX_ARGUMENT fx_tensor weights, const float *values, const int8_t *codes,
-       const fx_int8_summary *summaries, uint64_t first, uint64_t end, float *out) {
-    const uint64_t row = fx_warp(), cols = weights.cols;
-    if (row >= (uint64_t)weights.rows) return;
-    vf32 sums[MAX_BATCH];
-    uint64_t starts[MAX_BATCH];
-    FOR_BATCH(m) sums[m] = 0.0f, starts[m] = FX_MIN(first + m, end - 1) * fx_padded(cols);
+FX_ROOMY_KERNEL(JIT_BATCH == 1 ? 4 : JIT_ROWS == 1 ? 3 : 2)
+linear(FX_ARGUMENT fx_tensor weights, FX_ARGUMENT fx_layer layer) {
+    const uint64_t n_batches = FX_CEIL_DIV(layer.n_results, JIT_BATCH), last = layer.n_outputs - 1;
+    const uint64_t first_result = fx_warp() % n_batches * JIT_BATCH;
+    const uint64_t first_of_warp = fx_warp() / n_batches * JIT_ACROSS * JIT_ROWS;
+    if (first_of_warp > last) return;
+    const uint64_t first_output = first_of_warp + fx_lane() % JIT_ACROSS * JIT_ROWS;
+    const uint64_t expert = layer.experts ? layer.experts[first_result] : 0;
+    const bool exists = expert < weights.rows / layer.n_outputs;
+    const uint64_t matrix = exists ? expert * layer.n_outputs : 0;
 
-    const fx_row located = fx_locate_row(&weights, row);
-    if (JIT_INT8) {
-        add_integers(weights, located, codes, summaries, starts, sums);
-    } else {
+    share s;
+    fx_row rows[MAX_ROWS];
+    const uint64_t n_tiles = FX_CEIL_DIV(weights.cols, FX_TILE);
+    FOR_ROWS(r) rows[r] = fx_locate(weights, matrix + FX_MIN(first_output + r, last));
+    FOR_BATCH(m) {
+        const uint64_t result = FX_MIN(first_result + m, layer.n_results - 1);
+        s.x[m] = (JIT_BATCH == 1 ? result / layer.results_per_x : result) * n_tiles;
+        FOR_ROWS(r) s.sums[r][m] = nan_where(!exists, 0.0f);
+    }
+
 #pragma unroll 1
-        for (uint64_t col = 0; col < cols; col += FX_TILE)
-            add_floats(fx_tile_of(weights, located, col), values, starts, sums);
+    for (uint32_t lane = fx_lane() / JIT_ACROSS; lane < FX_WARP; lane += FX_WARP / JIT_ACROSS) {
+        const uint64_t n_mine = (weights.cols + (FX_TILE - 1 - fx_quad_position(lane, 0))) / FX_TILE;
+#pragma unroll(JIT_BATCH == 1 && (JIT_INT8 || JIT_BY_RUNS) ? 2 : 1)
+        for (uint64_t t = 0; t < n_mine; t++) {
+            FOR_ROWS(r) s.weights[r] = fx_tile_of(weights, rows[r], t * FX_TILE);
+            if (JIT_INT8)
+                add_integers(s, (const fx_int8_tile *)layer.x + t, lane % FX_WARP);
+            else
+                add_floats(s, (const fx_float_tile *)layer.x + t, lane % FX_WARP);
+        }
     }
 
-    FOR_BATCH(m) {
-        const vf32 sum = sum_over_warp(sums[m]);
-        if (fx_lane() == 0 && first + m < end) out[(first + m) * weights.rows + row] = sum.raw;
+    FOR_ROWS(r) FOR_BATCH(m) {
+        const vf32 sum = sum_across(s.sums[r][m], JIT_ACROSS);
+        const uint64_t result = first_result + m, output = first_output + r;
+        if (fx_lane() < JIT_ACROSS && result < layer.n_results && output <= last)
+            store_result(layer, result * layer.n_outputs + output, matrix + output, sum);
     }
 }

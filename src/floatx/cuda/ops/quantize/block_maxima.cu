@@ -6,12 +6,7 @@
  *     JIT_TARGET_*   the target's fx_scaling */
 #include "tiles/reader.cuh"
 
-#include "floatx/encode/scale_rules.h"
-
-/* Adding zero makes the two zeros one, so that the order of comparing cannot matter. */
-FX_INLINE vf32 measured(vf32 x) {
-    return JIT_OF == FX_OF_MAGNITUDES ? absolute(x) : JIT_OF == FX_OF_VALUES ? x + 0.0f : 0.0f - x;
-}
+#include "ops/quantize/stores.cuh"
 
 /* Positive floats order as signed integers do, and negative ones against unsigned integers. */
 FX_INLINE void raise_to(float *shared, vf32 x) {
@@ -48,12 +43,11 @@ FX_KERNEL block_maxima(FX_ARGUMENT fx_tensor source, FX_ARGUMENT fx_tensor targe
         FOR_QUAD(j) {
             if (!is_finite(x[j]))
                 fx_report_fault(fault, row * source.cols + tile.col + fx_within(tile, i, j));
-            x[j] = measured(x[j]);
+            x[j] = measured(x[j], JIT_OF);
         }
         if (JIT_TARGET_WHOLE_QUADS) {
             const vf32 of_quad = maximum(maximum(x[0], x[1]), maximum(x[2], x[3]));
-            const vf32 of_all =
-                reduce(of_quad, JIT_SHARING, [](vf32 a, vf32 b) { return maximum(a, b); });
+            const vf32 of_all = greatest_over(of_quad, JIT_SHARING);
             if (leads) offer(of_all, fx_scale_index(blocks, i));
         } else {
             FOR_QUAD(j) offer(x[j], fx_scale_index(blocks, fx_within(blocks, i, j)));

@@ -1,11 +1,14 @@
 """Launches the trellis encoder and the rotation."""
 
+from typing import Any
+
 import numpy as np
 
 from floatx._base.arrays import Array
 from floatx._base.backend import TCQ_MAPS
 from floatx._registry.formats import REGISTRY
 from floatx.cuda.launch import WARP, launch_checked, row_alignment
+from floatx.cuda.places import launch_writer
 from floatx.cuda.tensor import Tensor, rows_of
 
 _GROUP = REGISTRY["tcq3"].block_values
@@ -21,13 +24,12 @@ def tcq_encode(
     check: bool,
     threads: int,
 ) -> None:
-    _encode(x, bits, levels, alpha, float64, out, None, check)
+    _encode(x, rows_of(out), bits, levels, alpha, float64, check)
 
 
-def tcq_encode_rows(
-    x: Tensor, bits: int, levels: Array, alpha: float, float64: bool, out: Array, rows: Array
-) -> None:
-    _encode(x, bits, levels, alpha, float64, out, rows, False)
+def tcq_encode_rows(x: Tensor, target: Tensor, alpha: float, float64: bool, check: bool) -> None:
+    bits, (levels,) = int(REGISTRY[target.layout.format].bits), target.layout.side
+    _encode(x, target, bits, levels, alpha, float64, check)
 
 
 def tcq_transform(x: Tensor, name: str, out: Array, check: bool, threads: int) -> None:
@@ -44,20 +46,14 @@ def tcq_transform(x: Tensor, name: str, out: Array, check: bool, threads: int) -
 
 
 def _encode(
-    x: Tensor,
-    bits: int,
-    levels: Array,
-    alpha: float,
-    float64: bool,
-    out: Array,
-    rows: Array | None,
-    check: bool,
+    x: Tensor, out: Tensor, bits: int, levels: Any, alpha: float, float64: bool, check: bool
 ) -> None:
-    launch_checked(
+    launch_writer(
+        out.places,
         check,
         "tcq_encode",
         x.rows * x.layout.cols // _GROUP * WARP,
-        *(x.argument, rows_of(out).argument, rows, levels, np.float32(alpha)),
+        *(x.argument, out.argument, levels, np.float32(alpha)),
         bits=bits,
         float64=float64,
         **x.constants,

@@ -8,6 +8,7 @@
  *     JIT_BITS      k
  *     JIT_FLOAT64   the float64 option */
 #include "ops/tcq/whiten.cuh"
+#include "tiles/places.cuh"
 
 /* ---- What differs between float32 and float64 ---- */
 
@@ -42,6 +43,13 @@ template <typename T, int K> struct __align__(16) search_room {
     /* A step takes 2k bits of a lane's word: the branches that won its two survivors. */
     uint32_t decisions[FX_TCQ_GROUP / STEPS_PER_WORD][FX_WARP];
 };
+
+/* Where a survivor's cost lies. With 3 bits, eight lanes load 256 bytes at once as two halves of
+ * each 32. The first halves lie together, and so do the second, so that no bank is asked twice. */
+template <int K> FX_INLINE uint32_t place_of(uint32_t survivor) {
+    const uint32_t half = survivor / 4 % 2;
+    return K == 2 ? survivor : half * 32 + (survivor / 8 + 4 * half) % 8 * 4 + survivor % 4;
+}
 
 template <typename T> struct winner {
     T cost;
@@ -105,14 +113,14 @@ FX_INLINE uint32_t search_forward(search_room<T, K> &room, const T (&levels)[2][
             T before[BRANCHES], after[BRANCHES];
             FX_UNROLL
             for (int p = 0; p < BRANCHES; p++)
-                before[p] = room.costs[step % 2][lane * BRANCHES % FX_TCQ_SURVIVORS + p];
+                before[p] = room.costs[step % 2][place_of<K>(lane * BRANCHES % FX_TCQ_SURVIVORS + p / 4 * 4) + p % 4];
             FX_UNROLL
             for (int half = 0; half < 2; half++) {
                 FX_UNROLL
                 for (int p = 0; p < BRANCHES; p++)
                     after[p] = add_square(before[p], y - levels[half][p]);
                 const winner<T> best = choose_branch(after);
-                room.costs[1 - step % 2][half * FX_WARP + lane] = costs[half] = best.cost;
+                room.costs[1 - step % 2][place_of<K>(half * FX_WARP + lane)] = costs[half] = best.cost;
                 decisions = __funnelshift_r(decisions, best.branch, K);
             }
             if (step == STEPS - 1) room.decisions[word][lane] = decisions >> (32 - 2 * K * STEPS);
@@ -164,7 +172,7 @@ FX_INLINE uint32_t walk_back(const search_room<T, K> &room, uint32_t survivor) {
     return mine;
 }
 
-/* Returns whether the group could be encoded. If not, its block decodes to NaN. */
+/* Returns whether the group could be encoded. If not, its block decodes to NaN. There may be none. */
 template <typename T, int K>
 FX_INLINE bool encode_group(fx_quad x, const float *codebook, float alpha, uint8_t *block) {
     __shared__ search_room<T, K> rooms[FX_WARPS_PER_BLOCK];
@@ -182,6 +190,7 @@ FX_INLINE bool encode_group(fx_quad x, const float *codebook, float alpha, uint8
     const T m = length(v, room.squares);
     const vu32 d = to_f16(narrow(widened<T>(alpha) * (less(T(FX_TCQ_TINY), m) ? n / m : n)));
     const bool fits = is_finite(from_f16(d));
+    if (!block) return fits;
 
     /* Eight steps make K whole bytes. The last of them are followed by the path's end. */
     uint8_t *bytes = block + FX_TCQ_STRING + lane / 2 * K;
@@ -192,16 +201,15 @@ FX_INLINE bool encode_group(fx_quad x, const float *codebook, float alpha, uint8
     return fits;
 }
 
-/* Row r of x goes to row rows[r] of `out`, or nowhere if there is none. Without `rows`, to row r.
- */
-FX_KERNEL tcq_encode(FX_ARGUMENT fx_tensor x, FX_ARGUMENT fx_tensor out, const int64_t *rows,
-                     const float *codebook, float alpha, uint64_t *fault) {
+FX_KERNEL tcq_encode(FX_ARGUMENT fx_tensor x, FX_ARGUMENT fx_tensor out, const float *codebook,
+                     float alpha, FX_ARGUMENT fx_places places) {
     const fx_group group = group_of_warp(x);
     if (group.row >= (uint64_t)x.rows) return;
-    const uint64_t row = rows ? rows[group.row] : group.row;
-    if (row >= (uint64_t)out.rows) return;
-    uint8_t *block =
-        (uint8_t *)fx_locate_row(&out, row).data + group.in_row * FX_TCQ_BYTES(JIT_BITS);
+    const fx_destination destination = fx_destination_of(places, group.row);
+    uint8_t *block = nullptr;
+    if (destination.is_written)
+        block = (uint8_t *)fx_locate_row(&out, destination.row).data +
+                group.in_row * FX_TCQ_BYTES(JIT_BITS);
 
     const fx_quad v = read_group(x, group);
     bool fits;
@@ -211,5 +219,5 @@ FX_KERNEL tcq_encode(FX_ARGUMENT fx_tensor x, FX_ARGUMENT fx_tensor out, const i
     else
         fits = JIT_BITS == 3 ? encode_group<vf32, 3>(v, codebook, alpha, block)
                              : encode_group<vf32, 2>(v, codebook, alpha, block);
-    if (!fits) fx_report_fault(fault, group.number * FX_TCQ_GROUP);
+    if (!fits) fx_report_fault(places.fault, group.number * FX_TCQ_GROUP);
 }

@@ -18,7 +18,7 @@ template <typename T> FX_INLINE T length(const quad_of<T> &v, T *room) {
     T sum = mine[0] * mine[0];
     FX_UNROLL
     for (int i = FX_WARP; i < FX_TCQ_GROUP; i += FX_WARP) sum = sum + mine[i] * mine[i];
-    return square_root(sum_over_warp(sum));
+    return square_root(sum_over(sum, FX_WARP));
 }
 
 /* Turns x into y, and returns n. */

@@ -2,14 +2,9 @@
 #include <stdlib.h>
 
 #include "blocks.h"
-#include "direct.h"
 #include "ops/quantize/source.h"
 
-/* Where a format has one, this takes the place of the search when no importance is given. */
-static void (*const direct[FX_FORMAT_COUNT])(const fx_alphabet *, const vf32 *x, fx_fields *) = {
-    [FX_q4_0] = round_by_extreme, [FX_q4_1] = round_by_range,     [FX_q5_0] = round_by_extreme,
-    [FX_q5_1] = round_by_range,   [FX_q8_0] = round_by_magnitude,
-};
+#include "floatx/encode/direct.h"
 
 /* Consecutive blocks that wait to be encoded together. It is too large for a small stack. */
 typedef struct {
@@ -38,8 +33,9 @@ static bool flush(batch *b) {
     if (!fx_require_encodable(&e->search, b->x, n, places, b->job->fault)) return false;
 
     const fx_format format = b->job->target->format;
-    if (!b->job->importance && direct[format]) {
-        direct[format](e->search.alphabet, b->x, &b->fields);
+    if (!b->job->importance && fx_direct_bits(format)) {
+        const fx_direct_scales scales = fx_round_directly(format, b->x, b->fields.codes);
+        b->fields.d = scales.d, b->fields.dmin = -scales.min;
     } else {
         if (b->job->importance)
             fx_load_lanes(b->importance, n, b->weights);

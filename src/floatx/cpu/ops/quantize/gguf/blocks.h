@@ -43,25 +43,6 @@ FX_INLINE void fx_pack_lanes(const fx_encoder *encoder, const fx_fields *fields,
     }
 }
 
-/* The least number that rounds to a float16 infinity. */
-#define F16_OVERFLOW 65520.0f
-
-/* In each lane, a value that the format cannot hold, or else zero. That is the first which is not
- * finite, or one that would need d or dmin to overflow. */
-static vf32 unencodable(const fx_search *search, const vf32 *x, int n) {
-    const float most_s = FX_MAX(-search->s.least, search->s.most);
-    const fx_extent extent = fx_extent_of(x, n);
-    vf32 culprit = splat(0), d = extent.extreme / search->alphabet->lowest;
-    if (search->has_min) {
-        const vf32 low = most_s > 1 ? minimum(extent.low, splat(0)) : extent.low;
-        d = (extent.high - low) / search->alphabet->highest;
-        culprit = choose(less(absolute(low), splat(F16_OVERFLOW * most_s)), culprit, low);
-    }
-    culprit = choose(less(absolute(d), splat(F16_OVERFLOW * most_s)), culprit, extent.extreme);
-    for (int i = n - 1; i >= 0; i--) culprit = choose(is_not_finite(x[i]), x[i], culprit);
-    return culprit;
-}
-
 /* Where the blocks of the first n lanes start among the source's values, in C order. */
 typedef struct {
     int64_t first, step;
@@ -71,12 +52,12 @@ typedef struct {
 /* Reports the first block's fault, if any has one. */
 FX_INLINE bool fx_require_encodable(const fx_search *search, const vf32 *x, int n, fx_places places,
                                     fx_fault *fault) {
-    vi32 largest = (vi32)splat_u32(0);
-    for (int i = 0; i < n; i++) largest = maximum_i32(largest, (vi32)as_u32(absolute(x[i])));
-    if (!mask_bits(less_i32((vi32)as_u32(splat(65504)), largest))) return true;
+    if (!mask_bits(fx_may_be_unencodable(x, n))) return true;
 
+    const fx_reach reach = {search->alphabet->lowest, search->alphabet->highest,
+                            FX_MAX(-search->s.least, search->s.most), search->has_min};
     uint32_t culprits[FX_LANES];
-    store_f32(culprits, unencodable(search, x, n));
+    store_f32(culprits, fx_unencodable(reach, x, n));
     for (int l = 0; l < places.n; l++) {
         if (!culprits[l]) continue;
         int i = 0;

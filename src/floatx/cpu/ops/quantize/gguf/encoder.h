@@ -11,14 +11,13 @@
  *     levels.c          rounds values one by one, given the scales
  *     grids.c           rounds them eight at a time, to a codebook
  *     nearest.h         finds the nearest entry of a codebook
- *     direct.h          ggml's rules for Q4_0 to Q8_0, which do not search
  *     pack.h            lays the result out in bytes */
 #ifndef FLOATX_GGUF_ENCODER_H
 #define FLOATX_GGUF_ENCODER_H
 
 #include "ops/quantize/feedback/strip.h"
 
-#include "floatx/encode/rounding.h"
+#include "floatx/encode/extent.h"
 
 enum { FX_MAX_BLOCK = 256, FX_MAX_SUB_BLOCKS = 16 };
 
@@ -121,27 +120,6 @@ void fx_guess_block_scales(const fx_search *search, int n, vf32 *x, vf32 *import
 #define fx_search_run FX_KERNEL(fx_search_run)
 void fx_search_run(const fx_search *search, fx_run *run, vf32 *importance, int j, fx_fields *out,
                    vu32 *codes);
-
-/* The first value of the largest magnitude, and the least and the greatest. */
-typedef struct {
-    vf32 extreme, low, high;
-} fx_extent;
-
-/* With `choose`, as ISAs differ on the minimum of two zeros. */
-FX_INLINE fx_extent fx_extent_of(const vf32 *x, int n) {
-    fx_extent e = {x[0], x[0], x[0]};
-    for (int i = 1; i < n; i++) {
-        e.extreme = choose(less(absolute(e.extreme), absolute(x[i])), x[i], e.extreme);
-        e.low = choose(less(x[i], e.low), x[i], e.low);
-        e.high = choose(less(e.high, x[i]), x[i], e.high);
-    }
-    return e;
-}
-
-/* 1 / x, or 0 where that would overflow. */
-FX_INLINE vf32 inverse_or_zero(vf32 x) {
-    return choose(less(splat(0x1p-128f), absolute(x)), splat(1) / x, splat(0));
-}
 
 /* Added to a float below 2^22, this rounds it to an integer, which the sum's low bits then hold. */
 #define FX_ROUNDER 0x1.8p23f

@@ -1,8 +1,7 @@
-/* The exponential and its kin, to about 2e-7 of the result. NaN stays NaN. */
-#ifndef FLOATX_SIMD_EXP_H
-#define FLOATX_SIMD_EXP_H
-
-#include "simd.h"
+/* The exponential and its kin, to about 2e-7 of the result, in lanes (which must be included first).
+ * NaN stays NaN. */
+#ifndef FLOATX_EXP_H
+#define FLOATX_EXP_H
 
 /* Below this, exp counts as 0. That keeps subnormals, which are slow, out of later products. */
 #define FX_LEAST_EXPONENT -60.0f
@@ -22,7 +21,8 @@ FX_INLINE fx_exponential split_exponential(vf32 x) {
     series = multiply_add(series, r, splat(1.0f / 24));
     series = multiply_add(series, r, splat(1.0f / 6));
     series = multiply_add(series, r, splat(1.0f / 2));
-    return (fx_exponential){as_f32(as_u32(field) << 23), multiply_add(series, r * r, r)};
+    const fx_exponential e = {as_f32(as_u32(field) << 23), multiply_add(series, r * r, r)};
+    return e;
 }
 
 /* For x <= 0. */
