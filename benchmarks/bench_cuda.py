@@ -91,7 +91,7 @@ def bags(shape: Shape = (4_000_000, 128)) -> Iterator[Result]:
 
 
 def attention(shape: tuple[int, int, int] = (8, 32768, 128)) -> Iterator[Result]:
-    """One token, with four heads of queries for each of keys, over 8 layers to outgrow the cache."""
+    """One token, with four query heads for each key head, over 8 layers to outgrow the cache."""
     keys, values = (_normal(shape, np.float16, seed) for seed in (1, 2))
     query = _normal((4 * shape[0], 1, shape[2]), np.float16)
     exact = fx.attention(query, keys, values).get()
@@ -114,7 +114,10 @@ def _pytorchs_attention(*arrays: Any) -> dict[str, float]:
         return {}
     query, keys, values = (torch.from_dlpack(array).bfloat16()[None] for array in arrays)
     query = query.view(1, keys.shape[1], -1, query.shape[-1])
-    layers, graph = [(keys.clone(), values.clone()) for _ in range(N_LAYERS)], torch.cuda.CUDAGraph()
+    layers, graph = (
+        [(keys.clone(), values.clone()) for _ in range(N_LAYERS)],
+        torch.cuda.CUDAGraph(),
+    )
     attend = functools.partial(torch.nn.functional.scaled_dot_product_attention, query)
     attend(keys, values)
     with torch.cuda.graph(graph):
@@ -172,7 +175,9 @@ def _beside_a_copy(
 
 
 def _normal(shape: tuple[int, ...], dtype: Any, seed: int = 0) -> Any:
-    return cupy.asarray(np.random.default_rng(seed).standard_normal(shape, np.float32).astype(dtype))
+    return cupy.asarray(
+        np.random.default_rng(seed).standard_normal(shape, np.float32).astype(dtype)
+    )
 
 
 def _seconds(contenders: Contenders) -> dict[str, float]:

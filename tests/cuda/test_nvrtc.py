@@ -144,10 +144,16 @@ def test_the_oldest_nvrtc_compiles_every_kernel(launched):
     for kernel in KERNELS:
         with_int8 = [module for module in launched[kernel] if "-DJIT_INT8=1" in module[1]]
         code, options = as_cupy_would(*(with_int8 or launched[kernel])[0], "80")
-        options = [o.encode() for o in options if o.startswith(("-D", "--", "-ftz", "-arch")) or "floatx" in o]
+        options = [
+            o.encode()
+            for o in options
+            if o.startswith(("-D", "--", "-ftz", "-arch")) or "floatx" in o
+        ]
         program, log = ctypes.c_void_p(), ctypes.create_string_buffer(1 << 20)
         nvrtc.nvrtcCreateProgram(ctypes.byref(program), code.encode(), None, 0, None, None)
-        status = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
+        status = nvrtc.nvrtcCompileProgram(
+            program, len(options), (ctypes.c_char_p * len(options))(*options)
+        )
         nvrtc.nvrtcGetProgramLog(program, log)
         assert status == 0, log.value.decode()
 

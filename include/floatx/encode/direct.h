@@ -45,7 +45,8 @@ FX_INLINE vf32 round_by_extreme(fx_reach r, fx_extent extent, const vf32 *x, vu3
 FX_INLINE vf32 round_by_range(fx_reach r, fx_extent extent, const vf32 *x, vu32 *codes) {
     const vf32 d = (extent.high - extent.low) / r.highest, inverse = inverse_or_zero(d);
     for (int i = 0; i < FX_DIRECT_BLOCK; i++)
-        codes[i] = (vu32)whole_part(minimum((x[i] - extent.low) * inverse + 0.5f, splat(r.highest)));
+        codes[i] =
+            (vu32)whole_part(minimum((x[i] - extent.low) * inverse + 0.5f, splat(r.highest)));
     return d;
 }
 
@@ -67,11 +68,11 @@ typedef struct {
 FX_INLINE fx_direct_scales fx_round_directly(int format, const vf32 *x, vu32 *codes) {
     const fx_reach reach = fx_direct_reach(format);
     const fx_extent extent = fx_extent_of(x, FX_DIRECT_BLOCK);
-    const fx_direct_scales scales = {
-        reach.has_min       ? round_by_range(reach, extent, x, codes)
-        : format == FX_q8_0 ? round_by_magnitude(reach, extent, x, codes)
-                            : round_by_extreme(reach, extent, x, codes),
-        extent.low};
+    const fx_direct_scales scales = {reach.has_min ? round_by_range(reach, extent, x, codes)
+                                     : format == FX_q8_0
+                                         ? round_by_magnitude(reach, extent, x, codes)
+                                         : round_by_extreme(reach, extent, x, codes),
+                                     extent.low};
     return scales;
 }
 

@@ -1,5 +1,5 @@
-/* The exponential and its kin, to about 2e-7 of the result, in lanes (which must be included first).
- * NaN stays NaN. */
+/* The exponential and its kin, to about 2e-7 of the result, in lanes (which must be included
+ * first). NaN stays NaN. */
 #ifndef FLOATX_EXP_H
 #define FLOATX_EXP_H
 

@@ -28,7 +28,7 @@ def running_with(leader: Any, *arguments: Any) -> AbstractContextManager[None]:
     """On the GPU that holds `leader`, and with any CUDA tensor, on PyTorch's stream."""
     exchange, models = cuda().exchange, map(model_of, arguments)
     for_torch = any(model is not None and model.is_cuda for model in models)
-    arrays = (a._values.data if isinstance(a, QArray) else a for a in (leader, *arguments))
+    arrays = (q.data if (q := _values_if_built(a)) else a for a in (leader, *arguments))
     has_cupys = for_torch and any(map(exchange.is_cupys, arrays))
     return exchange.running_on(gpu_of(leader), for_torch, has_cupys)
 
@@ -300,8 +300,12 @@ def model_of(argument: Any) -> Any:
     """The tensor, if any, that results are to be like."""
     if is_torch(argument):
         return argument
-    values = getattr(argument, "_values", None) if isinstance(argument, QArray) else None
+    values = _values_if_built(argument)
     return values and values.model
+
+
+def _values_if_built(argument: Any) -> Values | None:
+    return getattr(argument, "_values", None) if isinstance(argument, QArray) else None
 
 
 def _unpickle(

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from floatx._interop.arrays import as_array, empty_model, exposed, on_host
+from floatx._interop.arrays import as_array, empty_model, exposed
+from floatx._interop.devices import device_of, moved
 from floatx._qarray.qarray import QArray, values_of, wrap
 
 from .contents import Contents, read_contents
@@ -18,10 +19,12 @@ class Checkpoint(Mapping[str, Tensor]):
     __module__ = "floatx"
 
     _model: Any = None
+    _device = "cpu"
 
     def __init__(self, contents: Contents, like: Any = None) -> None:
         self._contents, self._model = contents, empty_model(like)
-        for file in contents.files if self._model is not None else ():
+        self._device = "cpu" if like is None else device_of(as_array(like, "like"))
+        for file in contents.files if self._model is not None and self._device == "cpu" else ():
             file.copy_on_write()
 
     @cached_property
@@ -33,11 +36,11 @@ class Checkpoint(Mapping[str, Tensor]):
 
     def __getitem__(self, name: str) -> Tensor:
         tensor = self._contents.entries[name].build()
-        if self._model is None:
+        if self._model is None and self._device == "cpu":
             return tensor
         if isinstance(tensor, QArray):
-            return wrap(values_of(tensor).in_kind(self._model))
-        return exposed(self._model, tensor)
+            return wrap(values_of(tensor).in_kind(self._model)).to(self._device)
+        return exposed(self._model, moved(tensor, self._device, self._model is not None))
 
     def __contains__(self, name: object) -> bool:
         return name in self._contents.entries
@@ -71,9 +74,8 @@ def load(
         path: A safetensors or GGUF file, a Hugging Face folder, or the id of a model on the Hub.
         raw: Give the tensors as stored, with scales apart from codes.
         allow_unscaled: Take 1 for the scale of an FP8 weight that ought to have one and has not.
-        like: An array on the host. If it is PyTorch's, so are the arrays and the QArrays' results.
-            They can then be written to, which changes this process's copy and never the file.
+        like: An array. If it is PyTorch's, so are the arrays and the QArrays' results. They can
+            then be written to, which changes this process's copy and never the file. If it is on
+            a GPU, a tensor is copied there each time that it is asked for.
     """
-    if like is not None and not on_host(as_array(like, "like")):
-        raise ValueError("like is on a GPU, but a file is mapped on the host; move what is loaded")
     return Checkpoint(read_contents(path, raw=raw, allow_unscaled=allow_unscaled), like)

@@ -1,11 +1,13 @@
 """A Layout in the form that kernels take: a structure, and the constants to compile with."""
 
-import copy
 import ctypes
+import functools
 import math
 from ctypes import c_bool, c_int, c_int64, c_void_p
+from types import SimpleNamespace
+from typing import Any
 
-from floatx._base.arrays import Array
+from floatx._base.arrays import Array, Shape
 from floatx._base.dtypes import dtype_name
 from floatx._base.layout import Adjustments, Axis, Layout, Packing, Streams, merged
 from floatx._registry.formats import FORMAT_IDS, REGISTRY, takes_int8
@@ -76,21 +78,25 @@ class _Structure(ctypes.Structure):
 class Tensor:
     """Kernels take `argument`, and those that read the tensor are compiled with `constants`."""
 
-    __slots__ = ("argument", "constants", "is_rotated", "layout", "places", "rows", "takes_int8")
+    places: Places | None = None
+    """Where an encoder's rows go, if this is its target and they are not all of its rows."""
 
     def __init__(self, layout: Layout) -> None:
         if len(layout.axes) > MAX_AXES:
             raise ValueError(f"{len(layout.axes)} axes, where the limit is {MAX_AXES}")
         self.layout, self.rows, self.takes_int8 = layout, layout.rows, takes_int8(layout)
         self.is_rotated = REGISTRY[layout.format].is_rotated
-        self.argument = by_value(_structure(layout))
-        self.constants = _constants(layout)
-        self.places: Places | None = None
-        """Where an encoder's rows go, if this is its target and they are not all of its rows."""
+        self.argument, self.constants = by_value(_structure(layout)), _constants(layout)
 
+    @functools.cached_property
     def as_target(self) -> dict[str, int]:
         """`constants`, for a kernel that reads another tensor."""
         return {f"target_{key}": value for key, value in self.constants.items()}
+
+    def changed(self, **attributes: Any) -> "Tensor":
+        other = object.__new__(Tensor)
+        vars(other).update(vars(self), **attributes)
+        return other
 
     def lanes(self, values_per_lane: int = 16) -> int:
         """How many threads share a tile. It takes a whole warp to undo a rotation."""
@@ -101,15 +107,21 @@ class Tensor:
 
 
 def matrix(array: Array, format: str) -> Tensor:
-    rows, row_bytes = math.prod(array.shape[:-1]), array.shape[-1] * array.itemsize
+    known = _matrix_at(address(array), array.shape, format)
+    return known.changed(layout=known.layout._replace(data=array))
+
+
+@functools.lru_cache(1024)
+def _matrix_at(start: int, shape: Shape, format: str) -> Tensor:
+    """It holds no memory. Allocators give activations the same few addresses at every step."""
+    rows, row_bytes = math.prod(shape[:-1]), REGISTRY[format].row_bytes(shape[-1])
     axes = merged([Axis(rows, row_bytes, max(rows, 1), 0)])
-    return Tensor(Layout(format, array, axes, array.shape[-1], row_bytes))
+    nowhere: Any = SimpleNamespace(data=SimpleNamespace(ptr=start))
+    return Tensor(Layout(format, nowhere, axes, shape[-1], row_bytes))
 
 
 def placed(target: Tensor, places: Places, divide: bool = False) -> Tensor:
-    other = copy.copy(target)
-    other.places, other.constants = places, target.constants | {"divide": divide}
-    return other
+    return target.changed(places=places, as_target=target.as_target | {"target_divide": divide})
 
 
 def rows_of(array: Array) -> Tensor:

@@ -6,11 +6,11 @@ import pickle
 import ml_dtypes
 import numpy as np
 import pytest
+from check_linear import weights
 from devices import IS_EMULATED, SOME_FORMATS, assert_same, captured, gpu, host
 from numpy.testing import assert_allclose, assert_array_equal
 
 import floatx as fx
-from check_linear import weights
 from floatx._ops.attention import history
 from floatx.cuda.ops import attention as launcher
 from oracles.attention import attention as reference

@@ -1,4 +1,4 @@
-"""How often each verb launches and synchronises, and which streams wait. The emulator keeps a log."""
+"""How often each verb launches and synchronises, and which streams wait: the emulator logs it."""
 
 import sys
 from collections import Counter
@@ -8,11 +8,11 @@ import cupy
 import ml_dtypes
 import numpy as np
 import pytest
+from check_linear import tamed, weights
+from check_set_rows import caches, each_cache
 from devices import IS_EMULATED, gpu
 
 import floatx as fx
-from check_linear import tamed, weights
-from check_set_rows import caches, each_cache
 from floatx.cuda import exchange
 from oracles import sample
 
@@ -41,7 +41,9 @@ def ones(*shape):
 def test_linear_with_a_bias_and_a_narrow_result(name, n_rows, activations, rng):
     q = weights(name, 256, rng).to("cuda")
     if name == "gptq":  # in activation order
-        q = fx.repack(sample(name, 8, 256, rng, group_size=32, shuffled=True).build(tamed).to("cuda"))
+        q = fx.repack(
+            sample(name, 8, 256, rng, group_size=32, shuffled=True).build(tamed).to("cuda")
+        )
     x, bias = ones(n_rows, 256), ones(len(q))
     assert cost(fx.linear, x, q, bias, activations=activations, dtype="bfloat16") == (2, 0)
 

@@ -137,7 +137,11 @@ def test_panels(name, monkeypatch, rng):
 def test_lanes_and_threads_that_take_several_rows(name, monkeypatch, rng):
     monkeypatch.setattr(launcher, "_ENOUGH_WARPS", 1)
     is_packed = name in ("gptq", "awq")
-    q = sample(name, 24, 1152, rng, group_size=32).build(tamed)[:19] if is_packed else weights(name, 1280, rng)
+    q = (
+        sample(name, 24, 1152, rng, group_size=32).build(tamed)[:19]
+        if is_packed
+        else weights(name, 1280, rng)
+    )
     for n_rows, activations in ((1, "float32"), (5, "float32"), (11, "int8")):
         x = exact_in_int8((n_rows, q.shape[1]), rng)
         assert_product(fx.linear(gpu(x), q.to("cuda"), activations=activations), x, q)

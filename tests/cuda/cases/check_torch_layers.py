@@ -1,6 +1,5 @@
 """floatx.torch on CUDA tensors. On the emulator, every CPU tensor passes for one."""
 
-import os
 from types import SimpleNamespace
 
 import cupy
@@ -40,7 +39,9 @@ def device(monkeypatch):
 def test_a_result_has_the_storage_that_pytorch_allocated(device, monkeypatch):
     """`record_stream` does nothing for any other."""
     x, allocated, empty = torch.randn(4, 64, device=device), [], torch.empty
-    monkeypatch.setattr(torch, "empty", lambda *a, **k: allocated.append(empty(*a, **k)) or allocated[-1])
+    monkeypatch.setattr(
+        torch, "empty", lambda *a, **k: allocated.append(empty(*a, **k)) or allocated[-1]
+    )
     q = fx.quantize(x, "q8_0")
     for result in (q.data, fx.dequantize(q, dtype="bfloat16"), fx.linear(x, q)):
         assert any(result.untyped_storage() is t.untyped_storage() for t in allocated if t.numel())
@@ -48,9 +49,11 @@ def test_a_result_has_the_storage_that_pytorch_allocated(device, monkeypatch):
 
 def test_a_loaded_checkpoint_gives_tensors(device, tmp_path):
     q = fx.quantize(np.random.default_rng(0).random((3, 32), np.float32), "mxfp4")
-    fx.save(tmp_path / "w.safetensors", {"w": q})
+    fx.save(tmp_path / "w.safetensors", {"w": q, "b": np.float32([1, 2])})
     indices = torch.tensor([2, 0], device=device)
-    loaded = fx.load(tmp_path / "w.safetensors", like=indices)["w"].to("cuda")
+    model = fx.load(tmp_path / "w.safetensors", like=indices)
+    loaded, bias = model["w"], model["b"]
+    assert (loaded.device, bias.is_cuda, bias.tolist()) == ("cuda:0", True, [1, 2])
     assert fx.get_rows(loaded, indices).tolist() == fx.get_rows(q, [2, 0]).tolist()
     assert isinstance(fx.get_rows(loaded, indices), torch.Tensor)
 
@@ -58,11 +61,15 @@ def test_a_loaded_checkpoint_gives_tensors(device, tmp_path):
 @pytest.mark.skipif(not IS_EMULATED, reason="a device keeps no log")
 def test_only_cupys_weights_order_the_streams(device):
     x, log = torch.ones(1, 32), cupy.cuda.state.log
-    for ones, waits in ((x, []), (gpu(np.ones((1, 32), "f4")), [(SIDE_STREAM, 0), (0, SIDE_STREAM)])):
+    for ones, waits in (
+        (x, []),
+        (gpu(np.ones((1, 32), "f4")), [(SIDE_STREAM, 0), (0, SIDE_STREAM)]),
+    ):
         q = fx.quantize(ones, "mxfp8")
         log.clear()
         assert fx.linear(x, q).item() == 32
         assert [entry[1:] for entry in log if entry[0] == "wait"] == waits
+        cupy.cuda.Device().synchronize()
 
 
 def test_layers_and_their_gradients(device):
@@ -83,9 +90,6 @@ def test_layers_and_their_gradients(device):
     assert_close(fxt.Tables([model[0].qarray, table])(ids, offsets), sums.view(1, -1))
 
 
-@pytest.mark.skipif(
-    IS_EMULATED and not os.environ.get("FLOATX_TEST_EXHAUSTIVE"), reason="slow on the emulator"
-)
 def test_a_packed_model_generates_with_a_packed_cache(device):
     transformers = pytest.importorskip("transformers")
     config = transformers.LlamaConfig(

@@ -16,7 +16,7 @@ from floatx._ops.linear.product import widened
 from floatx._qarray.indices import as_integers, check_range
 from floatx._qarray.qarray import Verb, as_floats, model_of, on_device_of, running_with
 from floatx._qarray.storage import check_shape
-from floatx._qarray.values import floats
+from floatx._qarray.values import handle_of
 
 from .history import History, Policy, page_tiles
 from .tiles import check_format
@@ -227,7 +227,7 @@ def _put(keys: Array, values: Array, room: Array, check: bool) -> bool:
         room[0], room[1] = keys, values
         return bool(np.isfinite(room).all())
     try:
-        cuda().put_tokens(floats(keys).handle(), floats(values).handle(), room, check)
+        cuda().put_tokens(handle_of(keys), handle_of(values), room, check)
     except Fault:
         return False
     return True

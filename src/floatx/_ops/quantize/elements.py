@@ -72,11 +72,9 @@ def fits_one_launch(x: Values, block: Shape) -> bool:
     return set(block[:-1]) <= {1} and is_in_quads and min(run, cols) <= _LONGEST_BLOCK_FOR_A_WARP
 
 
-def encode_blocks_into(x: Values, target: Handle, check: bool, recipe: Recipe) -> None:
+def encode_blocks_into(x: Handle, target: Handle, check: bool, recipe: Recipe) -> None:
     """On a GPU: fills the codes of a target, and its scales, whose dtype is the recipe's."""
-    cuda().encode_blocks(
-        x.handle(), target, recipe.rule, recipe.multiplies, recipe.through_bf16, check
-    )
+    cuda().encode_blocks(x, target, recipe.rule, recipe.multiplies, recipe.through_bf16, check)
 
 
 def nvfp4_global_scale(amax: float, recipe: str | None = None) -> Array:
@@ -175,7 +173,7 @@ class _Job:
             global_divide=recipe.global_divide,
         )
         try:
-            encode_blocks_into(x, q.handle(), self.check, recipe)
+            encode_blocks_into(x.handle(), q.handle(), self.check, recipe)
         except Fault:
             return None
         return q

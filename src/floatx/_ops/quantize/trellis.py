@@ -42,10 +42,10 @@ def encode(
 
 
 def encode_into(
-    x: Values, target: Handle, check: bool, *, alpha: Any = 1.0, accumulate: Any = "float32"
+    x: Handle, target: Handle, check: bool, *, alpha: Any = 1.0, accumulate: Any = "float32"
 ) -> None:
     """On a GPU: encodes straight into the places of a target."""
-    cuda().tcq_encode_rows(x.handle(), target, _check_alpha(alpha), _is_float64(accumulate), check)
+    cuda().tcq_encode_rows(x, target, _check_alpha(alpha), _is_float64(accumulate), check)
 
 
 def refusal(x: Values, position: int, purpose: str) -> ValueError:

@@ -14,10 +14,10 @@ from floatx._base.dtypes import dtype_name
 from floatx._interop.arrays import cuda
 from floatx._ops.quantize import trellis
 from floatx._ops.quantize.elements import encode_blocks_into, fits_one_launch
-from floatx._ops.quantize.recipes import find_recipe
+from floatx._ops.quantize.recipes import Recipe, find_recipe
 from floatx._ops.quantize.verb import encoder_options
 from floatx._qarray.scales import Scales
-from floatx._qarray.values import Values
+from floatx._qarray.values import Values, handle_of
 from floatx._registry.formats import SCALE_RULES
 
 from .rows import row_arrays
@@ -33,7 +33,9 @@ def set_in_place(
 ) -> bool:
     """Whether it could. If not, `q` is as it was."""
     targets, overlap = row_arrays(q).values(), cuda().namespace.may_share_memory
-    if x.format.family != "dense" or not (x.data.size and q.data.size and q.is_read_in_place()):
+    if x.format.name != dtype_name(x.data.dtype) or x.format.family != "dense":
+        return False
+    if not (x.data.size and q.data.size and q.is_read_in_place()):
         return False
     if (check and x.data.size > _MOST_VALUES_TRIED) or any(overlap(a, x.data) for a in targets):
         return False
@@ -49,29 +51,28 @@ def set_in_place(
 
 
 def _encoder(q: Values, x: Values, options: dict[str, Any]) -> _Encoder | None:
-    family, scales = q.format.family, q.scales
+    family, scales, source = q.format.family, q.scales, handle_of(x.data)
     if family == "trellis":
-        return partial(trellis.encode_into, x, **options)
+        return partial(trellis.encode_into, source, **options)
     if scales and (scales.divide or scales.zero_point is not None):
         return None
     if scales and q.owns_scales:
-        return _computing_scales(q, scales, x, options)
+        recipe = _recipe_of(q, scales, options) if fits_one_launch(x, scales.block) else None
+        return recipe and partial(encode_blocks_into, source, recipe=recipe)
     if options or "cuda" not in q.format.encodes_on:
         return None
     if family == "gguf":
-        return partial(cuda().encode_gguf, x.handle())
+        return partial(cuda().encode_gguf, source)
     if family == "rowwise":
-        return lambda target, check: cuda().encode_rowwise(x.handle(), target, check, 1)
+        return lambda target, check: cuda().encode_rowwise(source, target, check, 1)
     if scales and (scales.bias is not None or scales.global_divide):
         return None
-    return lambda target, check: cuda().encode_elements(x.handle(), target, True, False, check, 1)
+    return lambda target, check: cuda().encode_elements(source, target, True, False, check, 1)
 
 
-def _computing_scales(
-    q: Values, scales: Scales, x: Values, options: dict[str, Any]
-) -> _Encoder | None:
-    """If `q` holds just what the recipe makes."""
-    if options.keys() - {"recipe"} or not fits_one_launch(x, scales.block):
+def _recipe_of(q: Values, scales: Scales, options: dict[str, Any]) -> Recipe | None:
+    """None unless `q` holds just what it makes."""
+    if options.keys() - {"recipe"}:
         return None
     default = "compressed-tensors" if scales.global_divide else None
     recipe, bias = find_recipe(q.format, options.get("recipe", default)), scales.bias
@@ -85,4 +86,4 @@ def _computing_scales(
         is_alike = given.dtype == np.float32 and scales.global_divide == recipe.global_divide
         if not (recipe.global_rule and is_alike):
             return None
-    return lambda target, check: encode_blocks_into(x, target, check, recipe)
+    return recipe

@@ -20,6 +20,8 @@ FX_INLINE int64_t fx_row_bytes(const fx_tensor *tensor) {
 }
 
 /* Of a tensor with at most one axis above the last. */
-FX_INLINE int64_t fx_row_stride(const fx_tensor *matrix) { return matrix->n_axes ? matrix->axes[0].stride : 0; }
+FX_INLINE int64_t fx_row_stride(const fx_tensor *matrix) {
+    return matrix->n_axes ? matrix->axes[0].stride : 0;
+}
 
 #endif

@@ -113,7 +113,7 @@ FX_INLINE fx_quad load_e4m3fn_quad(const uint8_t *p) {
 }
 
 /* The upper byte of each FP4 value as a float16. */
-FX_TABLE int8_t fx_e2m1_upper_bytes[16] = {0x00,  0x38, 0x3C, 0x3E, 0x40, 0x42, 0x44, 0x46,
+FX_TABLE int8_t fx_e2m1_upper_bytes[16] = {0x00,  0x38,  0x3C,  0x3E,  0x40,  0x42,  0x44,  0x46,
                                            -0x80, -0x48, -0x44, -0x42, -0x40, -0x3E, -0x3C, -0x3A};
 
 FX_INLINE fx_quad load_e2m1_quad(const uint8_t *p) {

@@ -57,7 +57,8 @@ struct packed_quad {
     vf32 zero, scale, bias;
 };
 
-/* Whether a quad's codes lie in order within one word, so that they need not be found one by one. */
+/* Whether a quad's codes lie in order within one word, so that they need not be found one by one.
+ */
 FX_INLINE bool has_plain_words() {
     return JIT_WHOLE_QUADS && !JIT_HAS_PLACES && !(JIT_CODE_STYLE & ~FX_SIGNED) &&
            (JIT_CODE_BITS == 4 || JIT_CODE_BITS == 8);
@@ -67,8 +68,10 @@ FX_INLINE vu32 load_plain_codes(const fx_tile &tile, const parts_quad &q, uint32
     const fx_streams &s = q.t.packing.codes;
     const int bits = JIT_CODE_BITS;
     const int64_t step = JIT_WORDS_ADJOIN ? 1 : s.word_step;
-    const uint32_t *words = (const uint32_t *)s.words + q.row * s.line_step + tile.col / 32 * bits * step;
-    vu32 codes = load_aligned<uint32_t>(words + (i & ~31u) * bits / 32 * step + i % 32 * bits / 32 * step);
+    const uint32_t *words =
+        (const uint32_t *)s.words + q.row * s.line_step + tile.col / 32 * bits * step;
+    vu32 codes =
+        load_aligned<uint32_t>(words + (i & ~31u) * bits / 32 * step + i % 32 * bits / 32 * step);
     if (bits == 4) codes = __byte_perm(codes, codes >> 4, i & 4 ? 0x7362 : 0x5140) & 0x0F0F0F0F;
     return codes ^ fx_sign_bit(JIT_CODE_STYLE, bits) * 0x01010101;
 }

@@ -107,7 +107,9 @@ FX_INLINE vu32 gather_pairs(const uint32_t *table, vu32 index, vu32 half) {
 FX_INLINE vu32 add_bytes(vu32 a, vu32 b) { return __vadd4(a, b); }
 FX_INLINE vu32 negate_bytes(vu32 quad) { return __vneg4(quad); }
 FX_INLINE vu32 sums_of_bytes(vu32 a, vu32 b, vu32 c, vu32 d) {
-    const auto sum = [](vu32 x, vu32 later) { return ptx::dot_of_bytes(x, 0x01010101, later << 8); };
+    const auto sum = [](vu32 x, vu32 later) {
+        return ptx::dot_of_bytes(x, 0x01010101, later << 8);
+    };
     return sum(a, sum(b, sum(c, sum(d, 0))));
 }
 FX_INLINE vf32 byte_value(vu32 quad, int j) { return to_f32((vi32)(quad >> 8 * j & 255)); }

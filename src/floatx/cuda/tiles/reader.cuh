@@ -96,7 +96,8 @@ FX_INLINE fx_quad fx_read_at(const fx_tensor &tensor, uint64_t row, uint64_t col
 
 FX_INLINE fx_quad fx_read_along(const fx_tensor &tensor, const fx_line &line, uint32_t row,
                                 uint64_t col) {
-    const fx_row located = moved_along(line.origin, line.axis, line.position + row, FX_SCALING(JIT));
+    const fx_row located =
+        moved_along(line.origin, line.axis, line.position + row, FX_SCALING(JIT));
     return fx_read_in(tensor, located, line.row_number + row, col);
 }
 

@@ -24,10 +24,10 @@ struct fx_scaling {
     int row_blocks;    /* along the lowest of those, rows share their scales in blocks */
 };
 
-#define FX_SCALING(P)                                                                         \
-    fx_scaling {                                                                              \
-        P##_SCALE, P##_GLOBAL_SCALE, P##_ZERO_POINT, P##_BIAS, P##_DIVIDE, P##_GLOBAL_DIVIDE, \
-            P##_OPERAND_DTYPE, P##_WHOLE_QUADS, P##_RUN, P##_ONE_RUN, P##_FLAT, P##_ROW_BLOCKS                                               \
+#define FX_SCALING(P)                                                                          \
+    fx_scaling {                                                                               \
+        P##_SCALE, P##_GLOBAL_SCALE, P##_ZERO_POINT, P##_BIAS, P##_DIVIDE, P##_GLOBAL_DIVIDE,  \
+            P##_OPERAND_DTYPE, P##_WHOLE_QUADS, P##_RUN, P##_ONE_RUN, P##_FLAT, P##_ROW_BLOCKS \
     }
 
 struct fx_tile {

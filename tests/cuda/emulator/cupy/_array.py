@@ -186,7 +186,9 @@ class ndarray:
         return computed(np.take, self, indices, axis=axis)
 
     def dot(self, b):
-        return computed(lambda *both: np.dot(*(x.astype(float) for x in both)), self, b).astype(self.dtype)
+        return computed(lambda *both: np.dot(*(x.astype(float) for x in both)), self, b).astype(
+            self.dtype
+        )
 
     def clip(self, min, max):
         return _arithmetic(np.clip)(self, min, max)

@@ -10,7 +10,8 @@ FX_KERNEL centre_tiles(FX_ARGUMENT fx_tensor tokens, int64_t peak_bits, int64_t 
     const fx_line rows = fx_line_from(tokens, tile * FX_TOKEN_TILE);
     const auto for_each_token = [&](uint64_t channel, auto visit) {
 #pragma unroll 8
-        for (uint32_t t = 0; t < FX_TOKEN_TILE; t++) visit(t, fx_read_along(tokens, rows, t, channel));
+        for (uint32_t t = 0; t < FX_TOKEN_TILE; t++)
+            visit(t, fx_read_along(tokens, rows, t, channel));
     };
 
     vi32 peak = 0;

@@ -12,7 +12,8 @@ FX_KERNEL join_tiles(FX_ARGUMENT fx_work work, uint64_t size, uint8_t *out, floa
     const uint64_t first = block * work.n_tiles + fx_lane(), end = (block + 1) * work.n_tiles;
 
     vf32 peak = HIDDEN, total = 0.0f;
-    for (uint64_t slot = first; slot < end; slot += FX_WARP) peak = raised(peak, work.peaks[slot][r]);
+    for (uint64_t slot = first; slot < end; slot += FX_WARP)
+        peak = raised(peak, work.peaks[slot][r]);
     peak = reduce(peak, FX_WARP, raised);
     fx_quad sums = same_four(0.0f);
 #pragma unroll 4

@@ -17,7 +17,8 @@ struct sight {
     int32_t begin, end;
 };
 
-FX_INLINE sight sight_of(const fx_scoring &how, const fx_work &work, const token_tile &tile, int r) {
+FX_INLINE sight sight_of(const fx_scoring &how, const fx_work &work, const token_tile &tile,
+                         int r) {
     const uint64_t in_head = FX_MIN(fx_first_row_of(work, tile.block) + r, work.n_rows - 1);
     const int64_t n_later = how.causal ? how.n_queries - 1 - in_head % how.n_queries : 0;
     const int64_t end = how.n_tokens - n_later - (int64_t)tile.position, n = tile.n;
@@ -91,12 +92,15 @@ score_tokens(FX_ARGUMENT fx_tensor keys, FX_ARGUMENT fx_side side, FX_ARGUMENT f
     if (!open_tile(keys, side, work, tile)) return;
     sight sights[4];
     bool sees_any = false;
-    FOR_QUAD(r) sights[r] = sight_of(how, work, tile, r), sees_any |= sights[r].begin < sights[r].end;
-    const fx_quad of_mean = sees_any ? multiply(keys, side, tile, how, sights, dots) : same_four(0.0f);
+    FOR_QUAD(r)
+        sights[r] = sight_of(how, work, tile, r), sees_any |= sights[r].begin < sights[r].end;
+    const fx_quad of_mean =
+        sees_any ? multiply(keys, side, tile, how, sights, dots) : same_four(0.0f);
 
     const vf32 factor = factor_of(tile, side);
     quad_of<const uint8_t *> masks;
-    FOR_QUAD(r) masks[r] = JIT_MASK == FX_ABSENT ? nullptr : fx_locate_row(&mask, sights[r].row).data;
+    FOR_QUAD(r)
+        masks[r] = JIT_MASK == FX_ABSENT ? nullptr : fx_locate_row(&mask, sights[r].row).data;
 #pragma unroll 1
     for (int32_t t = fx_lane(); t < FX_TOKEN_TILE; t += FX_WARP) {
         fx_quad scores = same_four(HIDDEN);

@@ -40,7 +40,8 @@ weigh_tokens(FX_ARGUMENT fx_tensor values, FX_ARGUMENT fx_side side, FX_ARGUMENT
         FOR_QUAD(r) sums[r] = same_four(0.0f);
         for_my_tokens(values, side, tile, channel, [&](uint32_t t, fx_quad value) {
             const fx_aligned_quad w = weights[t];
-            FOR_QUAD(r) FOR_QUAD(j) sums[r][j] = fmadd(w[r], value[j], sums[r][j]);
+            FOR_QUAD(r)
+                FOR_QUAD(j) sums[r][j] = fmadd(w[r], value[j], sums[r][j]);
         });
         const fx_quad mean = mean_of(tile, side, channel);
         FOR_QUAD(r) {

@@ -14,7 +14,7 @@ enum { FX_TOKEN_TILE = 128 }; /* as in __init__.py */
 
 /* A slot is one tile for one block. */
 struct fx_work {
-    fx_aligned_quad *scores; /* [slot][token] */
+    fx_aligned_quad *scores;         /* [slot][token] */
     fx_aligned_quad *peaks, *totals; /* [slot]: the sum of exp(score - peak) is the total */
     fx_aligned_quad *sums; /* [slot][row][quad of channels], unless all four totals are 0 */
     uint64_t first_block, n_blocks, n_tiles;

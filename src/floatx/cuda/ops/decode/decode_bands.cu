@@ -35,8 +35,8 @@ FX_KERNEL decode_bands(FX_ARGUMENT fx_tensor tensor, uint8_t *out) {
         const uint32_t q = fx_lane() % QUADS, i = done + 4 * q;
         for (uint32_t r = fx_lane() / QUADS; r < FX_WARP; r += FX_WARP / QUADS)
             if (first_row + r < rows && i < end)
-                store_quad(out + ((first_row + r) * tensor.cols + tile.col + i) * size,
-                           stage[r][q], end - i, JIT_DTYPE, JIT_OUT_ALIGNMENT);
+                store_quad(out + ((first_row + r) * tensor.cols + tile.col + i) * size, stage[r][q],
+                           end - i, JIT_DTYPE, JIT_OUT_ALIGNMENT);
         __syncwarp();
     }
 }

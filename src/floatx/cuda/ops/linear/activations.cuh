@@ -1,5 +1,5 @@
-/* x as `linear` reads it: each row in whole tiles, padded with zeros. A tile is 32 runs of 32 values,
- * and lies so that the loads of a warp coalesce when each lane takes a run.
+/* x as `linear` reads it: each row in whole tiles, padded with zeros. A tile is 32 runs of 32
+ * values, and lies so that the loads of a warp coalesce when each lane takes a run.
  *
  *     JIT_INT8      x is rounded to 8 bits, with a scale for each run
  *     JIT_BY_RUNS   for float32: a lane takes a run, and not every 32nd quad */
@@ -16,7 +16,7 @@ struct fx_float_tile {
 };
 
 struct fx_int8_tile {
-    uint4 codes[2][FX_WARP]; /* of each half of a run */
+    uint4 codes[2][FX_WARP];  /* of each half of a run */
     uint4 summaries[FX_WARP]; /* as float32: the scale, each half's sum of codes, and the run's */
 };
 

@@ -22,7 +22,8 @@ enum { MAX_BATCH = 8, MAX_ROWS = 2 }; /* as in __init__.py */
 
 struct fx_layer {
     const void *x;
-    const int64_t *experts; /* the matrix for each row of `out`, which is NaN without one; or null */
+    const int64_t
+        *experts; /* the matrix for each row of `out`, which is NaN without one; or null */
     uint8_t *out;
     fx_operand row_scale, bias; /* one for each row of the weights, or absent */
     uint64_t n_results, n_outputs, results_per_x, dtype;
@@ -82,7 +83,8 @@ FX_INLINE vi32 dot(const half_run &w, uint4 codes, vi32 sum) {
 
 /* Short of the scale of x. */
 FX_INLINE vf32 product(const fx_unpacked &u, vi32 dot, vf32 sum_of_codes) {
-    const vf32 term = u.scale * (u.has_lift ? fmadd(u.lift, sum_of_codes, to_f32(dot)) : to_f32(dot));
+    const vf32 term =
+        u.scale * (u.has_lift ? fmadd(u.lift, sum_of_codes, to_f32(dot)) : to_f32(dot));
     return u.has_offset ? fmadd(u.offset, sum_of_codes, term) : term;
 }
 
@@ -138,7 +140,8 @@ linear(FX_ARGUMENT fx_tensor weights, FX_ARGUMENT fx_layer layer) {
 
 #pragma unroll 1
     for (uint32_t lane = fx_lane() / JIT_ACROSS; lane < FX_WARP; lane += FX_WARP / JIT_ACROSS) {
-        const uint64_t n_mine = (weights.cols + (FX_TILE - 1 - fx_quad_position(lane, 0))) / FX_TILE;
+        const uint64_t n_mine =
+            (weights.cols + (FX_TILE - 1 - fx_quad_position(lane, 0))) / FX_TILE;
 #pragma unroll(JIT_BATCH == 1 && (JIT_INT8 || JIT_BY_RUNS) ? 2 : 1)
         for (uint64_t t = 0; t < n_mine; t++) {
             FOR_ROWS(r) s.weights[r] = fx_tile_of(weights, rows[r], t * FX_TILE);

@@ -24,7 +24,7 @@ def block_maxima(source: Tensor, target: Tensor, of: str, check: bool, threads: 
         sharing=sharing,
         of=MAXIMA.index(of),
         **source.constants,
-        **target.as_target(),
+        **target.as_target,
     )
 
 
@@ -83,7 +83,7 @@ def encode_gguf(source: Tensor, target: Tensor, check: bool) -> None:
 def _encode(
     name: str, n_threads: int, source: Tensor, target: Tensor, check: bool, **constants: int
 ) -> None:
-    constants |= source.constants | target.as_target()
+    constants |= source.constants | target.as_target
     launch_writer(
         target.places, check, name, n_threads, source.argument, target.argument, **constants
     )

@@ -37,9 +37,8 @@ FX_KERNEL encode_blocks(FX_ARGUMENT fx_tensor source, FX_ARGUMENT fx_tensor targ
     if (!exists) return;
 
     const fx_format format = (fx_format)JIT_TARGET_FORMAT;
-    const vf32 global = JIT_TARGET_GLOBAL_SCALE == FX_ABSENT
-                            ? 1.0f
-                            : load_aligned<float>(target.global_scale.data);
+    const vf32 global =
+        JIT_TARGET_GLOBAL_SCALE == FX_ABSENT ? 1.0f : load_aligned<float>(target.global_scale.data);
     const fx_block_scale scale = block_scale((fx_scale_rule)JIT_RULE, high, format, global);
     is_good &= is_finite(high) && less(0x1p-117f, global) && less(global, 0x1p117f);
     if (!is_good) fx_report_fault(places.fault, 0);

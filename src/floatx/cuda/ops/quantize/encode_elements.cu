@@ -59,5 +59,6 @@ FX_KERNEL encode_elements(FX_ARGUMENT fx_tensor source, FX_ARGUMENT fx_tensor ta
             store_codes(scales.row, mine.col + i, y, tile.n - i, format, JIT_SATURATE,
                         JIT_TARGET_ALIGNMENT);
     }
-    if (refused < FX_TILE) fx_report_fault(places.fault, mine.row * source.cols + mine.col + refused);
+    if (refused < FX_TILE)
+        fx_report_fault(places.fault, mine.row * source.cols + mine.col + refused);
 }

@@ -8,7 +8,9 @@
 
 /* After the scales: a word of fifth bits if there are any, and then the rest of the codes. */
 FX_INLINE void store_codes(uint8_t *p, const vu32 *codes, int bits) {
-    const auto store = [&](vu32 word) { store_bytes(p, {{word}}, 4, 4, JIT_TARGET_ALIGNMENT), p += 4; };
+    const auto store = [&](vu32 word) {
+        store_bytes(p, {{word}}, 4, 4, JIT_TARGET_ALIGNMENT), p += 4;
+    };
     if (bits == 5) {
         vu32 fifth_bits = 0;
         FX_UNROLL

@@ -1,4 +1,4 @@
-/* Writes whole rows in place, for set_rows. 
+/* Writes whole rows in place, for set_rows.
  *
  *     JIT_ALIGNMENT   how many bytes a thread moves: 1, 2 or 4 */
 #include "floatx/api/tensor.h"

@@ -113,14 +113,17 @@ FX_INLINE uint32_t search_forward(search_room<T, K> &room, const T (&levels)[2][
             T before[BRANCHES], after[BRANCHES];
             FX_UNROLL
             for (int p = 0; p < BRANCHES; p++)
-                before[p] = room.costs[step % 2][place_of<K>(lane * BRANCHES % FX_TCQ_SURVIVORS + p / 4 * 4) + p % 4];
+                before[p] =
+                    room.costs[step % 2]
+                              [place_of<K>(lane * BRANCHES % FX_TCQ_SURVIVORS + p / 4 * 4) + p % 4];
             FX_UNROLL
             for (int half = 0; half < 2; half++) {
                 FX_UNROLL
                 for (int p = 0; p < BRANCHES; p++)
                     after[p] = add_square(before[p], y - levels[half][p]);
                 const winner<T> best = choose_branch(after);
-                room.costs[1 - step % 2][place_of<K>(half * FX_WARP + lane)] = costs[half] = best.cost;
+                room.costs[1 - step % 2][place_of<K>(half * FX_WARP + lane)] = costs[half] =
+                    best.cost;
                 decisions = __funnelshift_r(decisions, best.branch, K);
             }
             if (step == STEPS - 1) room.decisions[word][lane] = decisions >> (32 - 2 * K * STEPS);
@@ -172,7 +175,8 @@ FX_INLINE uint32_t walk_back(const search_room<T, K> &room, uint32_t survivor) {
     return mine;
 }
 
-/* Returns whether the group could be encoded. If not, its block decodes to NaN. There may be none. */
+/* Returns whether the group could be encoded. If not, its block decodes to NaN. There may be none.
+ */
 template <typename T, int K>
 FX_INLINE bool encode_group(fx_quad x, const float *codebook, float alpha, uint8_t *block) {
     __shared__ search_room<T, K> rooms[FX_WARPS_PER_BLOCK];
