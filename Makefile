@@ -29,8 +29,9 @@ bench: .venv/floatx .venv/group-test .venv/group-bench $(GGML)/bin
 	    --json build/benchmarks.json --chart docs/speed.svg
 
 # For a machine with a GPU. It installs nothing, and uses the packages that $(PYTHON) has.
+# PARTS='cases benchmark.tcq' runs those alone, and ONLY=linear chooses among the cases.
 gpu-check:
-	PYTHON="$(PYTHON)" .ci/gpu-check
+	PYTHON="$(PYTHON)" ONLY="$(ONLY)" .ci/gpu-check $(PARTS)
 
 # Retrains the default trellis codebooks. They are frozen, so the files must come out unchanged.
 codebooks: .venv/floatx

@@ -83,6 +83,8 @@ def pair(name, rows, cols, rng, offset=0):
 @contextmanager
 def captured():
     """What is done inside is recorded as a CUDA graph, which fails if it synchronises, and run."""
+    if IS_SANITIZED:
+        pytest.skip("a capture cannot allocate without a pool")
     cupy.cuda.get_current_stream().synchronize()
     with cupy.cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()
