@@ -105,7 +105,7 @@ def test_cublas_has_the_arguments_and_constants_of_the_stand_in(stand_in):
     declared = re.search(rb"gemmEx\((intptr_t handle.*?)\)", binary)[1].decode().split(", ")
     assert [pair.split()[1] for pair in declared] == list(inspect.signature(ours.gemmEx).parameters)
     runtime = cupy.cuda.runtime
-    kinds = (runtime.CUDA_R_32F, runtime.CUDA_R_16F, runtime.CUDA_R_16BF)
+    kinds = (runtime.CUDA_R_32F, runtime.CUDA_R_16BF)
     assert kinds == tuple(namespace._CUBLAS_TYPES.values()) == tuple(ours._DTYPES)
 
 

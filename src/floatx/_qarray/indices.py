@@ -113,6 +113,8 @@ def find_rows(
     """On a GPU: their row numbers, flat, in one launch and one synchronisation at most."""
     if not check and len(shape) == 2 and indices.dtype == np.int64:
         return indices.reshape(-1)
+    if check and 0 in shape[:-2]:  # no thread would look at them
+        check_range(indices, shape[-2], name, things)
     try:
         return cuda().find_rows(places_of(indices, shape), check)
     except Fault:

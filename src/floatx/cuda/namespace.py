@@ -17,7 +17,7 @@ from floatx._base.dtypes import dtype_name
 
 from .launch import address
 
-_CUBLAS_TYPES = {"float32": 0, "float16": 2, "bfloat16": 14}  # cudaDataType
+_CUBLAS_TYPES = {"float32": 0, "bfloat16": 14}  # cudaDataType
 
 
 def __getattr__(name: str) -> Any:
@@ -70,16 +70,13 @@ def concatenate(arrays: Sequence[Array], axis: int) -> Array:
     return cupy.concatenate(bits, axis).view(arrays[0].dtype)
 
 
-def has_tensor_cores(dtype: Any) -> bool:
-    name = dtype_name(dtype)
-    return name == "float16" or (
-        name == "bfloat16" and int(cupy.cuda.Device().compute_capability) >= 80
-    )
+def multiplies_bfloat16() -> bool:
+    return int(cupy.cuda.Device().compute_capability) >= 80
 
 
 def matmul(a: Array, b: Array, out: Array) -> None:
     """Sums in float32, whatever CUPY_TF32 says. `a` and `b.T` are contiguous, and both float32 or
-    of a dtype that `has_tensor_cores`. The rows of the float32 `out` are contiguous."""
+    both bfloat16. The rows of the float32 `out` are contiguous."""
     from cupy.cuda import cublas  # loads the library
 
     (m, k), n, kind = a.shape, b.shape[1], _CUBLAS_TYPES[dtype_name(a.dtype)]

@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import cupy
 import ml_dtypes
 import numpy as np
 import pytest
@@ -80,6 +81,12 @@ def test_views_outputs_and_rounds(monkeypatch, rng):
         fx.attention(gpu(query), there, q)
 
 
+def test_an_infinite_last_value_stays_infinite(rng):
+    query, keys, values = floats((1, 1, 32), rng), *floats((2, 1, 5, 32), rng)
+    values[0, -1, 0] = np.inf
+    assert host(fx.attention(gpu(query), gpu(keys), gpu(values)))[0, 0, 0] == np.inf
+
+
 def assert_same_caches(on_gpu, cache, rng):
     for actual, expected in zip(on_gpu.dequantize(), cache.dequantize(), strict=True):
         assert_array_equal(host(actual), expected)
@@ -126,6 +133,15 @@ def test_pages_crops_beams_and_copies(window, monkeypatch, rng):
         assert_same_caches(other, both[1], rng)
     both[0].crop(0)
     assert_same(both[0].attend(gpu(token)), np.zeros_like(token))
+
+
+@pytest.mark.skipif(not IS_EMULATED, reason="it takes two devices")
+def test_a_cache_is_unpickled_on_its_own_device(rng):
+    with cupy.cuda.Device(1):
+        on_gpu, cache = filled((1, 170, 32), rng, format="q8_0")
+    other = pickle.loads(pickle.dumps(on_gpu))
+    with cupy.cuda.Device(1):
+        assert_same_caches(other, cache, rng)
 
 
 def test_a_cache_refuses_what_it_cannot_hold(rng):

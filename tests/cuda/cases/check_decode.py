@@ -137,3 +137,7 @@ def test_rows_beyond_4_gib(rng):
         fx.set_rows(table, [index], gpu(row[None]))
     assert_same(fx.get_rows(table, indices), expected)
     assert_same(fx.embedding_bag(table, [indices]), expected.sum(0, keepdims=True))
+
+
+def test_indices_are_checked_even_without_a_head():
+    assert_same_error(fx.get_rows, fx.zeros((0, 6, 32), "q8_0"), np.array([9]))

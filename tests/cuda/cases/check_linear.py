@@ -152,8 +152,17 @@ def test_lanes_and_threads_that_take_several_rows(name, monkeypatch, rng):
 def test_batches_of_halves_meet_panels_of_halves(name, dtype, monkeypatch, rng):
     monkeypatch.setattr(product, "_GPU_PANEL_BYTES", 1100)
     q, x = weights(name, 256, rng), rng.normal(size=(2, 20, 256)).astype(dtype)
-    rounded = fx.QArray(fx.dequantize(q, dtype=dtype), np.dtype(dtype).name)
-    assert_product(fx.linear(gpu(x)[::-1], q.to("cuda"), activations="int8"), x[::-1], rounded)
+    rounded = fx.QArray(fx.dequantize(q, dtype="bfloat16"), "bfloat16")
+    actual = fx.linear(gpu(x)[::-1], q.to("cuda"), activations="int8")
+    assert_product(actual, x[::-1].astype(ml_dtypes.bfloat16), rounded)
+
+
+@pytest.mark.parametrize("size", [1e5, 2e-8])
+def test_panels_hold_weights_beyond_float16(size, rng):
+    q = fx.quantize(rng.normal(0, size, (8, 64)).astype(np.float32), "int8", block=32)
+    x = rng.normal(size=(40, 64)).astype(np.float16)
+    error = host(fx.linear(gpu(x), q.to("cuda"), activations="int8")) - fx.linear(x, q)
+    assert np.linalg.norm(error) < 0.004 * np.linalg.norm(fx.linear(x, q))
 
 
 @pytest.mark.skipif(not IS_EMULATED, reason="only the emulator can pass for another card")
@@ -192,6 +201,8 @@ def test_experts_and_topk(rng):
         actual = fx.linear(gpu(own), there[:, :9], gpu(bias)[:, :9], experts=gpu(chosen))
         expected = fx.linear(own, stack[:, :9], bias[:, :9], experts=chosen)
         np.testing.assert_allclose(actual.get(), expected, atol=1e-4)
+        padded = fx.linear(gpu(own), there[:, :9], experts=gpu(chosen - 1), check=False)
+        np.testing.assert_array_equal(np.isnan(padded.get()).all(axis=2), chosen == 0)
 
     (scores, rows), expected = fx.topk(gpu(x), there[1], 7), fx.topk(x, stack[1], 7)
     np.testing.assert_allclose(scores.get(), expected[0], atol=1e-4)

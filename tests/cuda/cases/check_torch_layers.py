@@ -1,5 +1,7 @@
 """floatx.torch on CUDA tensors. On the emulator, every CPU tensor passes for one."""
 
+import copy
+import pickle
 from types import SimpleNamespace
 
 import cupy
@@ -70,6 +72,28 @@ def test_only_cupys_weights_order_the_streams(device):
         assert fx.linear(x, q).item() == 32
         assert [entry[1:] for entry in log if entry[0] == "wait"] == waits
         cupy.cuda.Device().synchronize()
+
+
+def streams_of(function, *args, **kwargs):
+    cupy.cuda.state.log.clear()
+    function(*args, **kwargs)
+    return {entry for entry in cupy.cuda.state.log if entry[0] != "synchronisation"}
+
+
+@pytest.mark.skipif(not IS_EMULATED, reason="a device keeps no log")
+def test_a_cache_stays_in_order_with_pytorchs_stream(device):
+    alone = {("launch", SIDE_STREAM)}
+    ordered = alone | {("wait", SIDE_STREAM, 0), ("wait", 0, SIDE_STREAM)}
+    tokens, query = torch.randn(1, 200, 32), gpu(np.ones((1, 1, 32), "f4"))
+    for_torch, for_cupy = (fx.KVCache(1, 32, "q8_0", like=like) for like in (tokens, query))
+    for cache in (for_torch, for_cupy):
+        cache.append(tokens, tokens, check=False)
+    assert streams_of(copy.deepcopy, for_torch) == alone
+    assert streams_of(for_cupy.attend, query) == streams_of(for_cupy.crop, 190) == ordered
+
+    unpickled = pickle.loads(pickle.dumps(for_torch))  # its page is in CuPy's pool
+    unpickled.append(tokens[:, :70], tokens[:, :70])
+    assert streams_of(unpickled.append, tokens, tokens, check=False) == ordered
 
 
 def test_layers_and_their_gradients(device):

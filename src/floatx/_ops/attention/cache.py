@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from contextlib import AbstractContextManager
 from typing import Any, cast
 
 import numpy as np
@@ -9,8 +10,16 @@ import numpy as np
 from floatx import _cpu
 from floatx._base.arrays import Array, Shape, native
 from floatx._base.backend import Fault
-from floatx._interop.arrays import as_array, contiguous_floats, cuda, empty_model, like, on_host
-from floatx._interop.devices import beside, moved, namespace_of
+from floatx._interop.arrays import (
+    as_array,
+    contiguous_floats,
+    cuda,
+    empty_model,
+    gpu_of,
+    like,
+    on_host,
+)
+from floatx._interop.devices import beside, device_of, moved, namespace_of
 from floatx._interop.runtime import thread_count
 from floatx._ops.linear.product import widened
 from floatx._qarray.indices import as_integers, check_range
@@ -30,13 +39,21 @@ _APPEND_STEP = 1024  # tokens, which bounds the memory that packing takes
 def _on_own_device(method: Verb) -> Verb:
     @functools.wraps(method)
     def run(self: "KVCache", *args: Any, **kwargs: Any) -> Any:
-        exact = self._history.exact
-        if type(exact) is np.ndarray:
+        if type(self._history.exact) is np.ndarray:
             return method(self, *args, **kwargs)
-        with running_with(exact, self._model, *args, *kwargs.values()):
+        with _running(self._history, self._model, *args, *kwargs.values()):
             return method(self, *args, **kwargs)
 
     return cast(Verb, run)
+
+
+def _running(history: History, model: Any, *arguments: Any) -> AbstractContextManager[None]:
+    """A cache for CuPy that has grown in a call with tensors holds PyTorch's memory, and so stays
+    on PyTorch's stream."""
+    exchange, arrays = cuda().exchange, [history.exact, *(k.centres for k, _ in history.pages)]
+    if model is None and any(map(exchange.is_torchs, arrays)):
+        return exchange.running_on(gpu_of(history.exact), for_torch=True, has_cupys=True)
+    return running_with(*arrays, model, *arguments)
 
 
 class KVCache:
@@ -193,14 +210,27 @@ class KVCache:
     @_on_own_device
     def __copy__(self) -> "KVCache":
         """It shares the packed tiles, which never change."""
-        other = object.__new__(type(self))
-        other._history = self._history._replace(exact=self._history.exact.copy())
-        other._model = self._model
-        return other
+        history = self._history._replace(exact=self._history.exact.copy())
+        return _holding(type(self), history, self._model)
+
+    def __deepcopy__(self, memo: Any) -> "KVCache":
+        return self.__copy__()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # CuPy would neither wait for PyTorch's stream, nor put arrays back on their device.
+        if (device := device_of(self._history.exact)) == "cpu":
+            return super().__reduce_ex__(protocol)
+        return _holding, (type(self), self._history.moved_to("cpu"), self._model, device)
 
     def __repr__(self) -> str:
         keys, values = (format.name for format in self._history.policy.formats)
         return f"KVCache({keys!r}, {values!r}, shape={self.shape}, nbytes={self.nbytes})"
+
+
+def _holding(kind: type[KVCache], history: History, model: Any, device: str = "") -> KVCache:
+    cache = object.__new__(kind)
+    cache._history, cache._model = history.moved_to(device) if device else history, model
+    return cache
 
 
 def _appended(history: History, keys: Any, values: Any, threads: int, check: bool) -> History:

@@ -17,7 +17,7 @@ from floatx._base.arrays import Array
 from floatx._base.backend import Context, Segment
 from floatx._base.dtypes import dtype_name
 from floatx._interop.arrays import contiguous
-from floatx._interop.devices import backend_of, gather, namespace_of
+from floatx._interop.devices import backend_of, gather, moved, namespace_of
 from floatx._ops.casts import cast
 from floatx._qarray.values import floats
 from floatx._registry.formats import Traits
@@ -76,6 +76,10 @@ class History(NamedTuple):
         """Whether a query that ends a context of so many tokens finds all that it sees."""
         first = self.policy.start_of(self.first_page * self.policy.page_tiles)
         return not self.first_page or n_tokens - (self.policy.window or 0) >= first
+
+    def moved_to(self, device: str) -> "History":
+        pages = tuple((k.moved_to(device), v.moved_to(device)) for k, v in self.pages)
+        return self._replace(exact=moved(self.exact, device), pages=pages)
 
     # ---- Reading ----
 

@@ -15,7 +15,7 @@ from floatx._base.arrays import Array
 from floatx._base.backend import Handle
 from floatx._base.dtypes import OUTPUTS
 from floatx._interop.arrays import contiguous, cuda, on_host
-from floatx._interop.devices import gather, namespace_of
+from floatx._interop.devices import gather, moved, namespace_of
 from floatx._ops.quantize.verb import encode
 from floatx._ops.set_rows.rows import row_arrays
 from floatx._qarray.codebook import codebook_for
@@ -73,6 +73,9 @@ class Tiles(NamedTuple):
 
     def selected(self, indices: Array) -> "Tiles":
         return self._mapped(lambda array: contiguous(gather(array, (indices,))))
+
+    def moved_to(self, device: str) -> "Tiles":
+        return Tiles(self.packed.to(device), moved(self.centres, device))
 
     def _mapped(self, change: Callable[..., Array], *others: "Tiles") -> "Tiles":
         """With `change` applied to each array that grows with the tokens, and to the others'."""

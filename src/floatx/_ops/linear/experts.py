@@ -25,10 +25,11 @@ def check_experts(given: Any, x: Array, weights: Values) -> Array:
     return experts
 
 
-def experts_on_host(experts: Array, weights: Values) -> Array:
-    """A checked copy, by which the work is shared out."""
-    experts = moved(experts, "cpu").copy()
-    check_range(experts, weights.shape[0], "experts", "experts")
+def experts_on_host(experts: Array, weights: Values, check: bool = True) -> Array:
+    """A copy, by which the work is shared out. Only a GPU's may go unchecked."""
+    check, experts = check or on_host(experts), moved(experts, "cpu").copy()
+    if check:
+        check_range(experts, weights.shape[0], "experts", "experts")
     return experts
 
 
@@ -54,6 +55,9 @@ def multiply_by_experts(
     places, tokens = xp.asarray(order), xp.asarray(order // (len(order) // len(rows)))
     for start, end in zip([0, *ends], ends, strict=False):
         expert, sums = int(chosen[start]), xp.empty((end - start, out.shape[1]), np.float32)
+        if not 0 <= expert < weights.shape[0]:
+            out[places[start:end]] = np.nan
+            continue
         multiply(gather(rows, (tokens[start:end],)), weights.matrix(expert), sums, int8, threads)
         if bias is not None:
             with np.errstate(all="ignore"):

@@ -3,15 +3,17 @@
 import math
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from floatx._base.arrays import Array
 from floatx._base.backend import Handle
 from floatx._base.dtypes import dtype_name
 from floatx._base.layout import Adjustments
-from floatx._interop.arrays import contiguous, is_contiguous, on_host
+from floatx._interop.arrays import is_contiguous, on_host
 from floatx._interop.devices import backend_of, beside, namespace_of
 from floatx._interop.output import Output
+from floatx._ops.casts import cast
 from floatx._ops.decode import as_float32
 from floatx._ops.rotate import transform
 from floatx._qarray.qarray import as_floats
@@ -19,7 +21,7 @@ from floatx._qarray.values import Values, decode_floats, floats, handle_of
 
 # BLAS repacks x for each panel, so smaller panels lose more to that than they gain from the cache.
 _PANEL_BYTES = 16 << 20
-_GPU_PANEL_BYTES = 256 << 20  # each costs two launches
+_GPU_PANEL_BYTES = 256 << 20  # each costs three launches
 
 
 def check_operands(x: Any, weights: Values, rank: int = 2) -> Array:
@@ -46,8 +48,9 @@ def multiply(x: Array, weights: Values, out: Array, int8: bool, threads: int) ->
         out[...] = 0
         return
     is_batch = wants_panels(x.size // x.shape[-1], weights, int8)
-    if is_batch and int8 and _has_tensor_cores(x):
-        rows = contiguous(x).reshape(-1, x.shape[-1])
+    if is_batch and int8 and _is_for_tensor_cores(x):
+        # Never float16, which is no faster, and in which weights could overflow or vanish.
+        rows = cast(x, ml_dtypes.bfloat16).reshape(-1, x.shape[-1])
         _multiply_panels(rows, weights.handle(), out.reshape(len(rows), -1), threads)
         return
     x, handle = _as_stored(x, weights, threads), weights.handle(as_stored=True)
@@ -67,8 +70,8 @@ def wants_panels(n_rows: int, weights: Values, int8: bool) -> bool:
     return n_rows >= backend_of(weights.data).LINEAR_PANEL_ROWS[int8]
 
 
-def _has_tensor_cores(x: Array) -> bool:
-    return not on_host(x) and namespace_of(x).has_tensor_cores(x.dtype)
+def _is_for_tensor_cores(x: Array) -> bool:
+    return not on_host(x) and x.itemsize == 2 and namespace_of(x).multiplies_bfloat16()
 
 
 def adjusted(x: Array, weights: Values, threads: int) -> Array:
@@ -114,10 +117,9 @@ def _multiply_panels(x: Array, weights: Handle, out: Array, threads: int) -> Non
     most = _PANEL_BYTES if on_host(x) else _GPU_PANEL_BYTES
     n_panels = math.ceil(x.itemsize * n_inputs * n_outputs / most)
     room = xp.empty((math.ceil(n_outputs / n_panels), n_inputs), x.dtype)
-    numbers = None if n_panels == 1 else xp.arange(n_outputs, dtype=np.int64)
     for first in range(0, n_outputs, len(room)):
         span, panel = slice(first, first + len(room)), room[: n_outputs - first]
-        rows = None if numbers is None else numbers[span]
+        rows = None if n_panels == 1 else xp.arange(first, first + len(panel), dtype=np.int64)
         # As fresh output, which is written to the cache and not past it.
         backend.decode(weights, rows, panel, dtype_name(x.dtype), False, True, threads)
         with np.errstate(all="ignore"):

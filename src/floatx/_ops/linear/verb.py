@@ -49,7 +49,7 @@ def linear(
             `[E, outputs]`, and the result is `[..., n, outputs]`.
         out: An array of the result's shape to fill and return.
         threads: The most threads to use; by default `cpu_info().threads`.
-        check: False skips the test of `experts` on a GPU, where it would synchronise.
+        check: False skips the test of `experts` on a GPU. A few tokens then do not synchronise.
     """
     weights, int8, threads = values_of(q), allows_int8(activations), thread_count(threads)
     if (
@@ -106,7 +106,7 @@ def _linear(
     if sums.size and is_for_two_launches(rows, weights, experts, int8):
         apply_layer(rows, weights, bias, experts, sums, int8, check)
         return output.result(model_of(x))
-    experts = None if experts is None else experts_on_host(experts, weights)
+    experts = None if experts is None else experts_on_host(experts, weights, check)
     if not sums.size:
         return output.result(model_of(x))
     bias = None if bias is None else widened(bias, threads)

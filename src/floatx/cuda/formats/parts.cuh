@@ -99,12 +99,12 @@ FX_INLINE fx_quad read_parts(const fx_tile &tile, uint32_t i) {
         const packed_quad p = load_packed(tile, q, i);
         FOR_QUAD(j)
             x[j] = packed_value(byte_value(p.codes, j), p.zero, p.scale, p.bias, q.t.bias.data);
-        return x;
-    }
-    FOR_QUAD(j) {
+    } else {
 #define VALUE(name, ...) \
     if (JIT_FORMAT == FX_##name) x[j] = fx_##name##_value(&q.t, q.row, q.cols[j]);
-        FX_CHECKPOINT_FORMATS(VALUE)
+        FOR_QUAD(j) {
+            FX_CHECKPOINT_FORMATS(VALUE)
+        }
 #undef VALUE
     }
     return x;

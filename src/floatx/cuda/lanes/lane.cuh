@@ -55,7 +55,8 @@ FX_INLINE vf32 operator+(vf32 a, vf32 b) { return ptx::add(a.raw, b.raw); }
 FX_INLINE vf32 operator-(vf32 a, vf32 b) { return ptx::subtract(a.raw, b.raw); }
 FX_INLINE vf32 operator*(vf32 a, vf32 b) { return ptx::multiply(a.raw, b.raw); }
 FX_INLINE vf32 operator/(vf32 a, vf32 b) { return ptx::divide(a.raw, b.raw); }
-FX_INLINE vf32 operator-(vf32 x) { return as_f32(as_u32(x) ^ 0x80000000); }
+/* Not by flipping the sign bit, which the compiler turns into a negation that flushes. */
+FX_INLINE vf32 operator-(vf32 x) { return ptx::subtract(-0.0f, x.raw); }
 FX_INLINE vf32 fmadd(vf32 a, vf32 b, vf32 c) { return ptx::fmadd(a.raw, b.raw, c.raw); }
 FX_INLINE vf32 multiply_add(vf32 a, vf32 b, vf32 c) { return fmadd(a, b, c); }
 FX_INLINE vf32 square_root(vf32 x) { return ptx::square_root(x.raw); }

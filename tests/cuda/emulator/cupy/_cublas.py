@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 CUBLAS_OP_N, CUBLAS_OP_T, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT = 0, 1, 68, -1
-_DTYPES = {0: np.float32, 2: np.float16, 14: ml_dtypes.bfloat16}
+_DTYPES = {0: np.float32, 14: ml_dtypes.bfloat16}
 
 
 def _matrix(start, kind, leading, rows, cols, transposed=False):

@@ -39,6 +39,7 @@ weigh_tokens(FX_ARGUMENT fx_tensor values, FX_ARGUMENT fx_side side, FX_ARGUMENT
         quad_of<fx_quad> sums;
         FOR_QUAD(r) sums[r] = same_four(0.0f);
         for_my_tokens(values, side, tile, channel, [&](uint32_t t, fx_quad value) {
+            if (t >= tile.n) return;
             const fx_aligned_quad w = weights[t];
             FOR_QUAD(r)
                 FOR_QUAD(j) sums[r][j] = fmadd(w[r], value[j], sums[r][j]);

@@ -11,8 +11,9 @@
 #include "ops/quantize/stores.cuh"
 #include "tiles/places.cuh"
 
-FX_KERNEL encode_blocks(FX_ARGUMENT fx_tensor source, FX_ARGUMENT fx_tensor target,
-                        FX_ARGUMENT fx_places places) {
+FX_ROOMY_KERNEL(8)
+encode_blocks(FX_ARGUMENT fx_tensor source, FX_ARGUMENT fx_tensor target,
+              FX_ARGUMENT fx_places places) {
     const bool has_bias = JIT_TARGET_BIAS != FX_ABSENT;
     const uint32_t run = JIT_TARGET_RUN ? JIT_TARGET_RUN : FX_MIN(target.run, target.cols);
     const fx_share mine = fx_my_share(source.cols, run, JIT_LANES);

@@ -32,8 +32,9 @@ FX_INLINE bool is_usable(const fx_tile &scales, uint32_t i) {
     return is_finite(scale) && as_u32(absolute(scale));
 }
 
-FX_KERNEL encode_elements(FX_ARGUMENT fx_tensor source, FX_ARGUMENT fx_tensor target,
-                          FX_ARGUMENT fx_places places) {
+FX_ROOMY_KERNEL(8)
+encode_elements(FX_ARGUMENT fx_tensor source, FX_ARGUMENT fx_tensor target,
+                FX_ARGUMENT fx_places places) {
     const fx_share mine = fx_my_share(source.cols, FX_TILE, JIT_LANES);
     if (mine.row >= (uint64_t)source.rows) return;
     const fx_tile tile = fx_seek(source, mine.row, mine.col);

@@ -19,8 +19,9 @@ template <typename F> FX_INLINE void for_my_quads(const fx_tensor &source, uint6
 FX_INLINE vf32 float_of_key(vi32 key) { return as_f32((vu32)rowwise_sort_key(key)); }
 
 /* A row that cannot be encoded decodes to NaN. */
-FX_KERNEL encode_rowwise(FX_ARGUMENT fx_tensor source, FX_ARGUMENT fx_tensor target,
-                         FX_ARGUMENT fx_places places) {
+FX_ROOMY_KERNEL(8)
+encode_rowwise(FX_ARGUMENT fx_tensor source, FX_ARGUMENT fx_tensor target,
+               FX_ARGUMENT fx_places places) {
     const int format = JIT_TARGET_FORMAT;
     const int bits = fx_value_bits(format), number_bytes = rowwise_number_bytes(format);
     const uint64_t row = fx_thread() / JIT_LANES;
