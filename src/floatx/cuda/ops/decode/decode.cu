@@ -12,7 +12,7 @@ enum { QUADS_IN_FLIGHT = 4 };
 #define IS_PLAIN (JIT_SCALE_DTYPE == FX_ABSENT && !JIT_ADJUSTED)
 
 /* An index that names no row, which only check=False lets through, gives a row of NaN. */
-FX_ROOMY_KERNEL(IS_PLAIN ? 7 : 4)
+FX_ROOMY_KERNEL(IS_PLAIN ? 7 : 3)
 decode(FX_ARGUMENT fx_tensor tensor, const int64_t *indices, uint64_t n_rows, uint8_t *out) {
     const fx_share mine = fx_my_share(tensor.cols, FX_TILE, JIT_LANES);
     if (mine.row >= n_rows) return;
