@@ -11,6 +11,7 @@ import json
 import os
 import re
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -141,7 +142,8 @@ def test_the_oldest_nvrtc_compiles_every_kernel(launched):
     except importlib.metadata.PackageNotFoundError:
         pytest.skip("NVRTC 12.0 is not installed; it exists for x86-64 only")
     *_, nvrtc = (ctypes.CDLL(f.locate()) for f in sorted(files, key=str) if ".so." in f.name)
-    for kernel in KERNELS:
+
+    def check(kernel):
         with_int8 = [module for module in launched[kernel] if "-DJIT_INT8=1" in module[1]]
         code, options = as_cupy_would(*(with_int8 or launched[kernel])[0], "80")
         options = [
@@ -156,6 +158,9 @@ def test_the_oldest_nvrtc_compiles_every_kernel(launched):
         )
         nvrtc.nvrtcGetProgramLog(program, log)
         assert status == 0, log.value.decode()
+
+    with ThreadPoolExecutor(1) as apart:  # this NVRTC leaves its thread in the ASCII locale
+        list(apart.map(check, KERNELS))
 
 
 def test_a_bag_finds_its_rows_without_a_loop_over_axes(launched):

@@ -3,12 +3,11 @@
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from floatx._base.arrays import Array
 from floatx._base.backend import Handle
-from floatx._base.dtypes import dtype_name
+from floatx._base.dtypes import dtype_name, named
 from floatx._base.layout import Adjustments
 from floatx._interop.arrays import is_contiguous, on_host
 from floatx._interop.devices import backend_of, beside, namespace_of
@@ -50,7 +49,7 @@ def multiply(x: Array, weights: Values, out: Array, int8: bool, threads: int) ->
     is_batch = wants_panels(x.size // x.shape[-1], weights, int8)
     if is_batch and int8 and _is_for_tensor_cores(x):
         # Never float16, which is no faster, and in which weights could overflow or vanish.
-        rows = cast(x, ml_dtypes.bfloat16).reshape(-1, x.shape[-1])
+        rows = cast(x, named("bfloat16")).reshape(-1, x.shape[-1])
         _multiply_panels(rows, weights.handle(), out.reshape(len(rows), -1), threads)
         return
     x, handle = _as_stored(x, weights, threads), weights.handle(as_stored=True)

@@ -176,7 +176,8 @@ FX_INLINE void pool_stripe(const fx_bags *bags, const fx_bag_window *window, int
         .format = format,
         .n_vectors = n_vectors,
         .last = n_vectors == 1 ? 0 : (unsigned)width - FX_LANES,
-        .to_scaling = (int64_t)rowwise_scale_at(format, cols) - col * bits / 8,
+        .to_scaling =
+            scaling_bytes(format) ? (int64_t)rowwise_scale_at(format, cols) - col * bits / 8 : 0,
         .scale = by_row(matrix, matrix->scale),
         .bias = by_row(matrix, matrix->bias),
         .next_indices = window->next_indices,
