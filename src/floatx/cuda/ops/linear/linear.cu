@@ -117,7 +117,7 @@ FX_INLINE void store_result(const fx_layer &layer, uint64_t place, uint64_t row,
         ((uint16_t *)layer.out)[place] = (uint16_t)narrow_pair((int)layer.dtype, sum, sum);
 }
 
-FX_ROOMY_KERNEL(JIT_BATCH == 1 ? 4 : JIT_ROWS == 1 ? 3 : 2)
+FX_ROOMY_KERNEL(JIT_BATCH == 1 ? 4 : JIT_BATCH == 2 ? 3 : 2)
 linear(FX_ARGUMENT fx_tensor weights, FX_ARGUMENT fx_layer layer) {
     const uint64_t n_batches = FX_CEIL_DIV(layer.n_results, JIT_BATCH), last = layer.n_outputs - 1;
     const uint64_t first_result = fx_warp() % n_batches * JIT_BATCH;
