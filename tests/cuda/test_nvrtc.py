@@ -123,10 +123,8 @@ def test_kernels_neither_spill_nor_flush(kernel, launched):
         assert f".entry {kernel}(" in ptx, note
         assert "warning" not in log, note
         if is_hot(kernel, options):
-            allowed = 32 if "-DJIT_BATCH=8" in options else 0  # a few formats want 260 registers
-            assert max(map(int, re.findall(r"(\d+) bytes stack frame", log))) <= allowed, note
-        # A subnormal truncates to the integer 0 either way.
-        assert {*re.findall(r"\S*\.ftz\S*", ptx)} <= {"cvt.rzi.ftz.s32.f32"}, note
+            assert " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in log, note
+        assert not re.findall(r"\S*\.ftz\S*", ptx), note
         assert not re.findall(r"\bbar(?:rier)?\.(?!warp)\S*", ptx), note
 
 

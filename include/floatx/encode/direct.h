@@ -56,7 +56,7 @@ FX_INLINE vf32 round_by_magnitude(fx_reach r, fx_extent extent, const vf32 *x, v
     for (int i = 0; i < FX_DIRECT_BLOCK; i++) {
         const vi32 magnitude = whole_part(absolute(x[i]) * inverse + 0x1.fffffep-2f);
         const vi32 sign = (vi32)as_u32(x[i]) >> 31;
-        codes[i] = (vu32)((magnitude ^ sign) - sign + (int)r.highest);
+        codes[i] = (vu32)((magnitude ^ sign) - sign + 127);
     }
     return d;
 }
